@@ -1,0 +1,37 @@
+cmake_minimum_required(VERSION 3.20)
+project(ckd VERSION 0.1.0 LANGUAGES C)
+
+option(CKD_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
+option(CKD_STATIC_DEPS "Link libuv, msgpack-c and SQLite statically" OFF)
+option(CKD_WERROR "Treat warnings as errors" OFF)
+option(CKD_TESTS "Build the tests" OFF)
+
+if(NOT CMAKE_BUILD_TYPE AND PROJECT_IS_TOP_LEVEL)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_STANDARD_REQUIRED ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+set(CMAKE_ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+
+include(GNUInstallDirs)
+include(cmake/dependencies.cmake)
+
+include_directories(${PROJECT_SOURCE_DIR})
+add_compile_definitions(_GNU_SOURCE CKD_VERSION_TEXT="${PROJECT_VERSION}")
+add_compile_options(-Wall -Wextra -Wshadow -Wformat=2 -Wno-format-truncation $<$<BOOL:${CKD_WERROR}>:-Werror>)
+if(CKD_SANITIZE)
+  add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer)
+  add_link_options(-fsanitize=address,undefined)
+endif()
+
+add_subdirectory(protocol)
+add_subdirectory(kernels)
+
+if(CKD_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,25 @@
+/* What planning may know of a device. It needs no driver, so kernels can be planned and compiled anywhere. */
+#ifndef CKD_KERNELS_TARGET_H
+#define CKD_KERNELS_TARGET_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+typedef enum { VENDOR_HOST, VENDOR_NVIDIA, VENDOR_AMD } vendor_t;
+
+typedef struct {
+    vendor_t vendor;
+    char arch[32];    /* "sm_90", "gfx942" (without feature flags), or "host" */
+    int wave_size;    /* lanes in a warp or wavefront */
+    int processors;   /* multiprocessors, compute units, or host threads */
+    int shared_bytes; /* the most shared memory that one block can have */
+    int64_t l2_bytes;
+    double flops_per_us; /* dense f16 on the matrix cores; roughly, for cost models */
+    double bytes_per_us; /* device memory; likewise */
+} target_t;
+
+/* Typical figures for an architecture; a device overwrites those that its driver reports. False if the name
+ * is not "host", "sm_..." or "gfx...". */
+bool target_from_arch(const char *arch, target_t *target);
+
+#endif

@@ -1,0 +1,26 @@
+# Each folder with a CMakeLists.txt registers its own tests.
+
+find_library(CMOCKA_LIBRARY cmocka REQUIRED)
+# The distribution's interpreter is the one that sees the distribution's msgpack, NumPy and pytest.
+find_program(CKD_PYTHON python3 HINTS /usr/bin REQUIRED)
+
+# ckd_unit_test(NAME SOURCE LIBRARY...): one cmocka program.
+function(ckd_unit_test name source)
+  add_executable(test_${name} ${source})
+  target_link_libraries(test_${name} PRIVATE ${ARGN} ${CMOCKA_LIBRARY})
+  set_target_properties(test_${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
+  add_test(NAME ${name} COMMAND test_${name})
+endfunction()
+
+# ckd_python_test(NAME FILE [PYTEST-ARGUMENT...]): one pytest run, which finds the programs through CKD_BUILD.
+function(ckd_python_test name file)
+  add_test(NAME ${name} COMMAND ${CKD_PYTHON} -m pytest -q -rs -p no:cacheprovider
+                                ${CMAKE_CURRENT_SOURCE_DIR}/${file} ${ARGN})
+  set_tests_properties(${name} PROPERTIES ENVIRONMENT "CKD_BUILD=${PROJECT_BINARY_DIR}" TIMEOUT 600)
+endfunction()
+
+file(GLOB folders CONFIGURE_DEPENDS */CMakeLists.txt)
+foreach(file ${folders})
+  get_filename_component(folder ${file} DIRECTORY)
+  add_subdirectory(${folder})
+endforeach()
