@@ -1,0 +1,42 @@
+/* What one tuning found. */
+#ifndef CKD_TUNING_DB_RECORD_H
+#define CKD_TUNING_DB_RECORD_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+enum { TUNING_MAX_RANKS = 8, TUNING_MAX_NAME = 160 };
+
+typedef struct {
+    char instance[TUNING_MAX_NAME];
+    double microseconds;
+    int64_t workspace_bytes;
+} tuning_rank_t;
+
+typedef struct {
+    /* A record's identity. */
+    const char *device; /* the model, such as "NVIDIA H100 80GB HBM3" */
+    const char *key;    /* the canonical problem, with its alignments */
+
+    const char *arch;    /* the device's, so that the winner can be compiled where there is no device */
+    const void *problem; /* the problem in wire form: one msgpack map */
+    size_t problem_size;
+
+    /* For prediction. Problems of one kind differ only in how large they are (batch and image, say), and
+     * `size` is any positive measure of that. The store only compares them. */
+    const char *kind;
+    double size;
+
+    uint64_t candidates;     /* the hash of the candidate set */
+    uint64_t kernel_version; /* the hash of the kernel sources */
+    int tried;               /* how many instances were timed */
+    int64_t tuned_at;        /* Unix time; 0 when storing means now */
+
+    int rank_count; /* at least 1; the fastest first */
+    tuning_rank_t ranks[TUNING_MAX_RANKS];
+} tuning_record_t;
+
+/* A deep copy in one block, which free() releases. NULL if there is no memory. */
+tuning_record_t *tuning_record_copy(const tuning_record_t *record);
+
+#endif
