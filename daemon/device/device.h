@@ -1,0 +1,97 @@
+/* One GPU, or the host's processors: memory, streams and events. Every function may be called from any
+ * thread. Those marked "blocks" can wait for the whole device, or for seconds, so an event loop must not call
+ * them. Those that release something accept NULL, or a zeroed memory_t. */
+#ifndef CKD_DAEMON_DEVICE_DEVICE_H
+#define CKD_DAEMON_DEVICE_DEVICE_H
+
+#include <stddef.h>
+
+#include "daemon/compiler/compiler.h"
+#include "kernels/target.h"
+#include "protocol/failure.h"
+
+enum { DEVICE_HANDLE_SIZE = 64, DEVICE_ALIGNMENT = 256 };
+
+typedef struct device device_t;
+typedef struct stream stream_t;
+typedef struct event event_t;
+
+typedef struct {
+    const char *driver; /* "hip", "cuda" or "host" */
+    int index;
+    char model[128];       /* "NVIDIA H100 80GB HBM3", or the processor's name */
+    char uuid[33];         /* 32 hexadecimal digits; empty where the driver has none */
+    char runtime[64];      /* "CUDA 13.0", "HIP 6.2", "8 threads" */
+    char passed_over[768]; /* when the choice was automatic: why not the drivers before this one; or empty */
+    int64_t memory_bytes;
+    target_t target;
+} device_info_t;
+
+/* `name` is "hip", "cuda" or "host", with ":INDEX" if wished; "gpu" for the first GPU; or "auto" or NULL for
+ * the first GPU, else the host. The compiler must outlive the device, and may be NULL for the host. Blocks.
+ */
+device_t *device_open(const char *name, compiler_t *compiler, failure_t *failure);
+/* Everything made from the device must be gone first. */
+void device_close(device_t *device);
+const device_info_t *device_info(const device_t *device);
+
+/* Says whether device_open would understand the name, without loading a driver. */
+bool device_name_is_valid(const char *name);
+
+/* True once any call has met an error that only a new process can cure, such as a kernel's illegal address.
+ * Reads a flag. `why` may be NULL. */
+bool device_faulted(device_t *device, failure_t *why);
+
+/* Memory. On the host, an address is a pointer. */
+
+typedef enum { MEMORY_NONE, MEMORY_ALLOCATED, MEMORY_HANDLE, MEMORY_DESCRIPTOR } memory_kind_t;
+
+typedef struct {
+    uint64_t address;
+    int64_t size; /* of an import: as the driver reports it */
+    memory_kind_t kind;
+} memory_t;
+
+/* Aligned to DEVICE_ALIGNMENT, and not cleared. Fails with STATUS_NO_MEMORY. Blocks. */
+bool device_alloc(device_t *device, int64_t size, memory_t *memory, failure_t *failure);
+/* A hipIpcMemHandle_t or CUipcMemHandle. Gives the whole allocation. Blocks. */
+bool device_import_handle(device_t *device, const uint8_t handle[DEVICE_HANDLE_SIZE], memory_t *memory,
+                          failure_t *failure);
+/* On the host, a memfd sealed against shrinking; `size` is ignored. On CUDA, an exported VMM allocation,
+ * which the driver maps only if `size` is its own. The caller still owns `fd`, and may close it at once.
+ * Blocks. */
+bool device_import_fd(device_t *device, int fd, int64_t size, memory_t *memory, failure_t *failure);
+/* Frees or unmaps, and zeroes `memory`. No work that uses it may be in flight. Blocks. */
+void device_release(device_t *device, memory_t *memory);
+/* Bytes that could be allocated now, roughly. */
+int64_t device_free_bytes(device_t *device);
+
+/* Complete when they return, and not ordered with any stream. Block. */
+bool device_read(device_t *device, void *to, uint64_t from, int64_t bytes, failure_t *failure);
+bool device_write(device_t *device, uint64_t to, const void *from, int64_t bytes, failure_t *failure);
+bool device_fill(device_t *device, uint64_t to, uint8_t byte, int64_t bytes, failure_t *failure);
+
+/* Streams run their work in order, and independently of one another. */
+
+stream_t *stream_create(device_t *device, failure_t *failure);
+void stream_destroy(device_t *device, stream_t *stream); /* waits for its work; blocks */
+bool stream_fill(device_t *device, stream_t *stream, uint64_t to, uint8_t byte, int64_t bytes,
+                 failure_t *failure);
+bool stream_copy(device_t *device, stream_t *stream, uint64_t to, uint64_t from, int64_t bytes,
+                 failure_t *failure);
+bool stream_wait(device_t *device, stream_t *stream, failure_t *failure); /* blocks, and may spin */
+
+/* Events mark a point in a stream, and take the time there. One may be recorded again once it is done. */
+
+typedef enum { EVENT_PENDING, EVENT_DONE, EVENT_FAILED } event_state_t;
+
+event_t *event_create(device_t *device, failure_t *failure);
+void event_destroy(device_t *device, event_t *event); /* even while it is pending */
+bool event_record(device_t *device, event_t *event, stream_t *stream, failure_t *failure);
+event_state_t event_poll(device_t *device, event_t *event, failure_t *failure);
+/* Blocks: spins for a moment, then sleeps between polls. Fails with STATUS_TIMEOUT after `seconds`. */
+bool event_wait(device_t *device, event_t *event, double seconds, failure_t *failure);
+/* Both must be done. */
+bool event_elapsed(device_t *device, event_t *start, event_t *end, double *microseconds, failure_t *failure);
+
+#endif

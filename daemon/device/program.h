@@ -1,0 +1,56 @@
+/* From a recipe to running work, the same on every device. A program is a recipe with its kernels loaded; a
+ * bound program has addresses and scalars as well; a graph replays many bound programs in one launch. */
+#ifndef CKD_DAEMON_DEVICE_PROGRAM_H
+#define CKD_DAEMON_DEVICE_PROGRAM_H
+
+#include "daemon/device/device.h"
+#include "kernels/recipe.h"
+
+typedef struct program program_t;
+typedef struct bound bound_t;
+typedef struct graph graph_t;
+
+/* Starts compiling whichever of the recipe's kernels are not loaded, and returns at once. */
+void program_prefetch(device_t *device, const recipe_t *recipe);
+/* False while a kernel of the recipe is queued or being compiled, so that program_create would wait for it.
+ */
+bool program_is_compiled(device_t *device, const recipe_t *recipe);
+
+/* Takes over `recipe` and leaves it empty, even on failure. Kernels are shared between programs, and stay
+ * loaded for a while after their last use. Fails with STATUS_COMPILER, or with STATUS_UNSUPPORTED if the
+ * device cannot make a launch. Blocks; any thread. */
+program_t *program_create(device_t *device, const problem_t *problem, recipe_t *recipe, failure_t *failure);
+/* A program is immutable, and counts its references; bound programs and graphs hold their own. Neither call
+ * blocks. Keep a reference until the program's work has ended. */
+program_t *program_retain(program_t *program);
+void program_release(program_t *program);
+const recipe_t *program_recipe(const program_t *program); /* for workspace_bytes and counter_bytes */
+
+typedef struct {
+    uint64_t address;
+    int64_t size; /* bytes from there to the end of the buffer */
+} region_t;
+
+/* Spaces that the program does not use are ignored. Programs may share a workspace and counters if they run
+ * on one stream. */
+typedef struct {
+    region_t spaces[SPACE_COUNT];
+    double scalars[SCALAR_COUNT];
+} run_arguments_t;
+
+/* Checks each tensor's extent and alignment (STATUS_INVALID, naming it), and encodes the tensor maps. Takes a
+ * microsecond or so, and does not block. */
+bound_t *program_bind(program_t *program, const run_arguments_t *arguments, failure_t *failure);
+void bound_free(bound_t *bound);
+
+/* The stream takes a copy, so `bound` may be freed or enqueued again at once. With `overlap`, a first launch
+ * that `starts_early` may do so during the kernel before it. Timings of one problem must not allow that. */
+bool bound_enqueue(const bound_t *bound, stream_t *stream, bool overlap, failure_t *failure);
+
+/* Runs them in order; one may appear many times, and all may be freed at once. Creating and destroying block.
+ */
+graph_t *graph_create(device_t *device, bound_t *const *bounds, int count, bool overlap, failure_t *failure);
+void graph_destroy(graph_t *graph); /* once its work has ended */
+bool graph_enqueue(graph_t *graph, stream_t *stream, failure_t *failure);
+
+#endif
