@@ -1,0 +1,195 @@
+// What every kernel needs, spelled the same for NVIDIA, AMD and the simulator. Blocks are one-dimensional.
+//   platform.hip  CKD_KERNEL, CKD_PARAMS, CKD_DEVICE, CKD_UNROLL, the target, bit_cast, smaller, larger
+//   types.hip     element types, pack_t, convert
+//   math.hip      uncontracted arithmetic, square_root, exponential, logarithm
+//   here          threads, barriers, shuffles, atomics
+#include "kernels/arch/math.hip"
+
+constexpr int wave_size = CKD_WAVE_SIZE;
+
+CKD_DEVICE int thread_id() {
+#if CKD_PTX
+    return threadIdx.x;
+#else
+    return __builtin_amdgcn_workitem_id_x();
+#endif
+}
+
+CKD_DEVICE int block_id(int axis = 0) {
+#if CKD_PTX
+    return axis == 0 ? blockIdx.x : axis == 1 ? blockIdx.y : blockIdx.z;
+#else
+    return axis == 0   ? __builtin_amdgcn_workgroup_id_x()
+           : axis == 1 ? __builtin_amdgcn_workgroup_id_y()
+                       : __builtin_amdgcn_workgroup_id_z();
+#endif
+}
+
+// In blocks.
+CKD_DEVICE int grid_size(int axis = 0) {
+#if defined(CKD_SIMULATOR)
+    return simulator_grid_size(axis);
+#elif CKD_PTX
+    return axis == 0 ? gridDim.x : axis == 1 ? gridDim.y : gridDim.z;
+#else
+    return axis == 0   ? __builtin_amdgcn_grid_size_x() / __builtin_amdgcn_workgroup_size_x()
+           : axis == 1 ? __builtin_amdgcn_grid_size_y()
+                       : __builtin_amdgcn_grid_size_z();
+#endif
+}
+
+CKD_DEVICE int lane_id() {
+    return (u32_t)thread_id() % wave_size;
+}
+
+// Tells the compiler that all lanes hold this value, so that it can live in a scalar register.
+CKD_DEVICE int uniform(int value) {
+#if defined(CKD_SIMULATOR) || CKD_NVIDIA
+    return value;
+#else
+    return __builtin_amdgcn_readfirstlane(value);
+#endif
+}
+
+CKD_DEVICE int wave_id() {
+    return uniform((u32_t)thread_id() / wave_size);
+}
+
+#ifndef CKD_SIMULATOR
+#if CKD_NVIDIA
+extern __shared__ __align__(1024) char dynamic_shared_memory[];
+#else
+extern __attribute__((shared, aligned(1024))) char dynamic_shared_memory[];
+#endif
+#endif
+
+template <typename T = char> CKD_DEVICE T *shared_memory() {
+#ifdef CKD_SIMULATOR
+    return (T *)simulator_shared_memory();
+#else
+    return (T *)dynamic_shared_memory;
+#endif
+}
+
+// Orders the block's accesses to shared and global memory.
+CKD_DEVICE void block_barrier() {
+#if CKD_PTX
+    __syncthreads();
+#else
+    __builtin_amdgcn_fence(__ATOMIC_RELEASE, "workgroup");
+    __builtin_amdgcn_s_barrier();
+    __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "workgroup");
+#endif
+}
+
+// The same among the lanes of one wave.
+CKD_DEVICE void wave_barrier() {
+#if CKD_PTX
+    __syncwarp();
+#else
+    __builtin_amdgcn_fence(__ATOMIC_RELEASE, "wavefront");
+    __builtin_amdgcn_wave_barrier();
+    __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "wavefront");
+#endif
+}
+
+// All lanes of the wave take part in a shuffle. T is any type of whole 32-bit words.
+template <typename T> CKD_DEVICE T shuffle(T value, int from_lane) {
+    auto words = bit_cast<pack_t<int, sizeof(T) / 4>>(value);
+    CKD_UNROLL
+    for (int &word : words.elements)
+#if CKD_PTX
+        word = __shfl_sync(~0u, word, from_lane);
+#else
+        word = __builtin_amdgcn_ds_bpermute((from_lane & (wave_size - 1)) * 4, word);
+#endif
+    return bit_cast<T>(words);
+}
+
+template <typename T> CKD_DEVICE T shuffle_xor(T value, int lane_mask) {
+#if CKD_PTX
+    auto words = bit_cast<pack_t<int, sizeof(T) / 4>>(value);
+    CKD_UNROLL
+    for (int &word : words.elements)
+        word = __shfl_xor_sync(~0u, word, lane_mask);
+    return bit_cast<T>(words);
+#else
+    return shuffle(value, lane_id() ^ lane_mask);
+#endif
+}
+
+// Orders this thread's accesses as the whole device sees them. To hand data to another block: write, fence,
+// then an atomic; there: the atomic, fence, then read.
+CKD_DEVICE void device_fence() {
+#if CKD_PTX
+    ptx::device_fence();
+#else
+    __builtin_amdgcn_fence(__ATOMIC_ACQ_REL, "agent");
+#endif
+}
+
+// Atomics are on int or u32_t in global memory, are relaxed, and return the old value.
+template <typename T> CKD_DEVICE T atomic_add(T *address, T value) {
+#if defined(CKD_SIMULATOR)
+    return __atomic_fetch_add(address, value, __ATOMIC_SEQ_CST);
+#elif CKD_PTX
+    return atomicAdd(address, value);
+#else
+    return __hip_atomic_fetch_add(address, value, __ATOMIC_RELAXED, 4 /* the device */);
+#endif
+}
+
+template <typename T> CKD_DEVICE T atomic_max(T *address, T value) {
+#if defined(CKD_SIMULATOR)
+    T old = __atomic_load_n(address, __ATOMIC_SEQ_CST);
+    while (!__atomic_compare_exchange_n(address, &old, larger(old, value), false, __ATOMIC_SEQ_CST,
+                                        __ATOMIC_SEQ_CST)) {
+    }
+    return old;
+#elif CKD_PTX
+    return atomicMax(address, value);
+#else
+    return __hip_atomic_fetch_max(address, value, __ATOMIC_RELAXED, 4);
+#endif
+}
+
+template <typename T> CKD_DEVICE T atomic_exchange(T *address, T value) {
+#if defined(CKD_SIMULATOR)
+    return __atomic_exchange_n(address, value, __ATOMIC_SEQ_CST);
+#elif CKD_PTX
+    return atomicExch(address, value);
+#else
+    return __hip_atomic_exchange(address, value, __ATOMIC_RELAXED, 4);
+#endif
+}
+
+template <typename T> CKD_DEVICE T atomic_load(const T *address) {
+#if defined(CKD_SIMULATOR)
+    return __atomic_load_n(address, __ATOMIC_SEQ_CST);
+#elif CKD_PTX
+    return (T)ptx::load_relaxed((const u32_t *)address);
+#else
+    return __hip_atomic_load(address, __ATOMIC_RELAXED, 4);
+#endif
+}
+
+// For the body of a loop that waits on another block, which only a cooperative launch may do.
+CKD_DEVICE void pause_briefly() {
+#if !CKD_PTX
+    __builtin_amdgcn_s_sleep(1);
+#endif
+}
+
+// A kernel whose launch `starts_early` calls this before it reads or writes global memory.
+CKD_DEVICE void wait_for_earlier_launch() {
+#if CKD_PTX >= 900
+    ptx::wait_for_earlier_launch();
+#endif
+}
+
+// Once every block has called this or ended, a later launch that `starts_early` may be scheduled.
+CKD_DEVICE void let_next_launch_start() {
+#if CKD_PTX >= 900
+    ptx::let_next_launch_start();
+#endif
+}
