@@ -23,4 +23,7 @@ uint64_t catalog_hash(const instance_list_t *list);
 /* Changes when any embedded kernel source does. */
 uint64_t catalog_version(void);
 
+/* For test builds: one more family, added before any thread starts. */
+void catalog_add_family(const family_t *family);
+
 #endif

@@ -22,4 +22,7 @@ typedef struct {
  * is not "host", "sm_..." or "gfx...". */
 bool target_from_arch(const char *arch, target_t *target);
 
+/* It has wgmma, TMA, clusters and launches that start early. */
+bool target_is_hopper(const target_t *target);
+
 #endif

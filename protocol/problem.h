@@ -19,17 +19,17 @@ enum { SPATIAL_AXES = 3, MAX_D_TENSORS = 8, OPERAND_EXTRAS = 3, MAX_ALIGNMENT = 
 
 /* The tensors that a problem can name. An operand's extras follow it, and have its lengths. */
 /* clang-format off */
-#define SLOT_LIST(X)                                                                                         \
-    X(X, "x") X(X1, "x1") X(X2, "x2") X(X3, "x3")                                                            \
-    X(W, "w") X(W1, "w1") X(W2, "w2") X(W3, "w3")                                                            \
-    X(DY, "dy") X(DY1, "dy1") X(DY2, "dy2") X(DY3, "dy3")                                                    \
-    X(Y, "y") X(DX, "dx") X(DW, "dw")                                                                        \
+#define SLOT_LIST(F)                                                                                         \
+    F(X, "x") F(X1, "x1") F(X2, "x2") F(X3, "x3")                                                            \
+    F(W, "w") F(W1, "w1") F(W2, "w2") F(W3, "w3")                                                            \
+    F(DY, "dy") F(DY1, "dy1") F(DY2, "dy2") F(DY3, "dy3")                                                    \
+    F(Y, "y") F(DX, "dx") F(DW, "dw")                                                                        \
     /* with the result's lengths */                                                                          \
-    X(D0, "d0") X(D1, "d1") X(D2, "d2") X(D3, "d3") X(D4, "d4") X(D5, "d5") X(D6, "d6") X(D7, "d7")          \
+    F(D0, "d0") F(D1, "d1") F(D2, "d2") F(D3, "d3") F(D4, "d4") F(D5, "d5") F(D6, "d6") F(D7, "d7")          \
     /* f32 reductions: one element; then one for each (G, C) of the result */                                \
-    X(AMAX, "amax") X(SUM, "sum") X(SUM_SQ, "sum_sq")                                                        \
-    X(SCALE, "scale") X(BIAS, "bias") X(DSCALE, "dscale") X(DBIAS, "dbias")                                  \
-    X(MEAN, "mean") X(INV_STD, "inv_std") X(RUNNING_MEAN, "running_mean") X(RUNNING_VAR, "running_var")
+    F(AMAX, "amax") F(SUM, "sum") F(SUM_SQ, "sum_sq")                                                        \
+    F(SCALE, "scale") F(BIAS, "bias") F(DSCALE, "dscale") F(DBIAS, "dbias")                                  \
+    F(MEAN, "mean") F(INV_STD, "inv_std") F(RUNNING_MEAN, "running_mean") F(RUNNING_VAR, "running_var")
 
 /* clang-format on */
 

@@ -1,0 +1,178 @@
+#include "kernels/common/epilogue.h"
+
+#include "kernels/common/expr_print.h"
+#include "kernels/common/reduce_params.h"
+
+static bool is_present(const placed_tensor_t *placed) {
+    return placed->tensor.type != DTYPE_NONE;
+}
+
+bool epilogue_has_sums(const problem_t *problem) {
+    return op_is_conv(problem->op) && (problem_has(problem, SLOT_SUM) || problem_has(problem, SLOT_SUM_SQ));
+}
+
+bool epilogue_has_reductions(const problem_t *problem) {
+    return epilogue_has_sums(problem) || problem_has(problem, SLOT_AMAX);
+}
+
+epilogue_t epilogue_of(const problem_t *problem, const recipe_t *recipe) {
+    bool on_dy = problem->op == OP_BN_BWD;
+    epilogue_t epilogue = {
+        .result = placed_tensor(problem, recipe, result_slot(problem->op)),
+        .first_extra = on_dy ? SLOT_DY1 : SLOT_D0,
+        .expr = on_dy ? &problem->dy_expr : &problem->epilogue,
+        .f64 = problem->tensors[input_slot(problem->op)].type == DTYPE_F64 && !op_is_conv(problem->op),
+        .run_axis = AXIS_C,
+        .reduced = &problem->reduced,
+        .amax = placed_tensor(problem, recipe, SLOT_AMAX),
+    };
+    for (int i = 0; i < (on_dy ? OPERAND_EXTRAS : MAX_D_TENSORS); i++)
+        epilogue.extras[i] = placed_tensor(problem, recipe, epilogue.first_extra + i);
+    if (epilogue_has_sums(problem)) {
+        epilogue.sum = placed_tensor(problem, recipe, SLOT_SUM);
+        epilogue.sum_sq = placed_tensor(problem, recipe, SLOT_SUM_SQ);
+    }
+    return epilogue;
+}
+
+static const tensor_t *sums_shape(const epilogue_t *epilogue) {
+    return is_present(&epilogue->sum) ? &epilogue->sum.tensor : &epilogue->sum_sq.tensor;
+}
+
+static int64_t summed_channels(const epilogue_t *epilogue) {
+    return sums_shape(epilogue)->type == DTYPE_NONE ? 0 : tensor_elements(sums_shape(epilogue));
+}
+
+void epilogue_reserve_rows(recipe_t *recipe, epilogue_t *epilogue, int64_t rows, bool zeroed) {
+    if (is_present(&epilogue->amax))
+        epilogue->amax_bits = recipe_counters(recipe, sizeof(unsigned));
+    int64_t bytes = rows * 2 * summed_channels(epilogue) * (int64_t)sizeof(float);
+    if (bytes == 0)
+        return;
+    epilogue->rows = rows;
+    epilogue->partial_sums = recipe_workspace(recipe, bytes);
+    if (zeroed)
+        recipe_zero(recipe, epilogue->partial_sums, bytes);
+}
+
+void view_bind(launch_t *launch, view_t *view, const placed_tensor_t *tensor) {
+    launch_bind(launch, &view->data, tensor->place);
+    for (int axis = 0; axis < AXES; axis++)
+        view->strides[axis] = tensor->tensor.strides[axis];
+}
+
+int tensor_vector_width(const tensor_t *tensor, int axis) {
+    if (tensor->strides[axis] != 1)
+        return 1;
+    int width = tensor->alignment / dtype_size(tensor->type);
+    for (int other = 0; other < AXES; other++)
+        while (other != axis && tensor->strides[other] % width != 0)
+            width /= 2;
+    return width;
+}
+
+bool tensor_axes_merge(const tensor_t *tensor, int outer, int inner) {
+    return tensor->lengths[outer] == 1 || tensor->lengths[inner] == 1 ||
+           tensor->strides[outer] == tensor->strides[inner] * tensor->lengths[inner];
+}
+
+void tensor_make_dense(tensor_t *tensor, const int order[AXES]) {
+    int64_t stride = 1;
+    for (int i = AXES - 1; i >= 0; i--) {
+        int axis = order[i];
+        tensor->strides[axis] = tensor->lengths[axis] == 1 ? 0 : stride;
+        stride *= tensor->lengths[axis];
+    }
+    tensor->alignment = MAX_ALIGNMENT;
+}
+
+/* Prints "type, width, axes": a width of 0 says that the tensor does not vary along a run, and the last has a
+ * bit for each axis on which it may. Only the common broadcasts are told apart, to keep builds few. */
+static void print_access(launch_t *launch, const tensor_t *tensor, int run_axis) {
+    const int per_channel = 1 << AXIS_G | 1 << AXIS_C;
+    int axes = 0;
+    for (int axis = 0; axis < AXES; axis++)
+        axes |= (tensor->strides[axis] != 0) << axis;
+    axes = axes & ~per_channel ? (1 << AXES) - 1 : per_channel;
+    int width = tensor->strides[run_axis] == 0 ? 0 : tensor_vector_width(tensor, run_axis);
+    launch_print(launch, "%s_t, %d, %d", dtype_name(tensor->type), width, axes);
+}
+
+static void plan_extras(launch_t *launch, epilogue_params_t *params, const epilogue_t *epilogue) {
+    launch_print(launch, "#define CKD_EXTRAS(X)");
+    for (int i = 0; i < MAX_D_TENSORS; i++) {
+        if (!is_present(&epilogue->extras[i]))
+            continue;
+        view_bind(launch, &params->extras[i], &epilogue->extras[i]);
+        launch_print(launch, " X(%d, ", i);
+        print_access(launch, &epilogue->extras[i].tensor, epilogue->run_axis);
+        launch_print(launch, ")");
+    }
+    launch_print(launch, "\n");
+}
+
+static void bind_scalars(launch_t *launch, epilogue_params_t *params, const expr_t *expr, bool f64) {
+    for (int i = 0; expr && i < expr->count; i++) {
+        int scalar = expr->nodes[i].index;
+        if (expr->nodes[i].kind != EXPR_SCALAR)
+            continue;
+        if (f64)
+            launch_bind_f64(launch, &params->scalars_f64[scalar], scalar);
+        else
+            launch_bind_f32(launch, &params->scalars_f32[scalar], scalar);
+    }
+}
+
+static void plan_reductions(launch_t *launch, epilogue_params_t *params, const epilogue_t *epilogue) {
+    launch_define(launch, "CKD_HAS_AMAX", is_present(&epilogue->amax));
+    launch_define(launch, "CKD_HAS_SUMS", summed_channels(epilogue) > 0);
+    if (is_present(&epilogue->amax))
+        launch_bind(launch, &params->amax_bits, epilogue->amax_bits);
+    if (epilogue->rows > 0)
+        launch_bind(launch, &params->partial_sums, epilogue->partial_sums);
+    params->channels = summed_channels(epilogue);
+    if (epilogue->reduced && epilogue->reduced->count > 0) {
+        expr_print(launch, "CKD_REDUCED_BODY", epilogue->reduced, epilogue->first_extra);
+        bind_scalars(launch, params, epilogue->reduced, epilogue->f64);
+    }
+}
+
+void epilogue_plan(launch_t *launch, epilogue_params_t *params, const epilogue_t *epilogue) {
+    const tensor_t *result = &epilogue->result.tensor;
+    view_bind(launch, &params->result, &epilogue->result);
+    launch_define_type(launch, "CKD_RESULT_T", result->type);
+    launch_define(launch, "CKD_RESULT_WIDTH", tensor_vector_width(result, epilogue->run_axis));
+    launch_define_type(launch, "CKD_REAL_T", epilogue->f64 ? DTYPE_F64 : DTYPE_F32);
+    launch_define(launch, "CKD_IS_PLAIN", !epilogue->expr || epilogue->expr->count == 0);
+    launch_define(launch, "CKD_RUN_AXIS", epilogue->run_axis);
+    plan_extras(launch, params, epilogue);
+    expr_print(launch, "CKD_EPILOGUE_BODY", epilogue->expr, epilogue->first_extra);
+    bind_scalars(launch, params, epilogue->expr, epilogue->f64);
+    plan_reductions(launch, params, epilogue);
+}
+
+void epilogue_finish_reductions(recipe_t *recipe, const epilogue_t *epilogue) {
+    int64_t channels = summed_channels(epilogue);
+    if (channels == 0 && !is_present(&epilogue->amax))
+        return;
+    launch_t *launch =
+        recipe_kernel(recipe, "kernels/common/reduce.hip", "reduce_rows", sizeof(reduce_params_t));
+    reduce_params_t *params = launch->params;
+    launch->threads = REDUCE_CHANNELS * REDUCE_ROWS;
+    launch->shared_bytes = launch->threads * sizeof(double);
+    launch->grid[0] = channels ? divide_up(channels, REDUCE_CHANNELS) : 1;
+    launch->grid[1] = 2;
+    params->rows = epilogue->rows;
+    params->channels = channels;
+    params->group_channels = sums_shape(epilogue)->lengths[AXIS_C];
+    if (epilogue->rows > 0)
+        launch_bind(launch, &params->partial_sums, epilogue->partial_sums);
+    if (is_present(&epilogue->sum))
+        view_bind(launch, &params->sum, &epilogue->sum);
+    if (is_present(&epilogue->sum_sq))
+        view_bind(launch, &params->sum_sq, &epilogue->sum_sq);
+    if (is_present(&epilogue->amax)) {
+        launch_bind(launch, &params->amax_bits, epilogue->amax_bits);
+        launch_bind(launch, &params->amax, epilogue->amax.place);
+    }
+}

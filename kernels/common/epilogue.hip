@@ -1,0 +1,186 @@
+// The device's half of the fused epilogue; epilogue.h prints its constants. It works on runs (run.hip) along
+// the run axis. With `count` left out a run is whole, and the code for partial runs is not compiled.
+//
+//     epilogue::reduction_t<8> reduction{};
+//     const auto position = epilogue::locate(params.epilogue, g, n, c, d, h, w);
+//     epilogue::finish(params.epilogue, position, sums, reduction, channels - c);
+//     epilogue::publish(params.epilogue, reduction, row, g * channels + c, channels - c);
+//
+// finish is load, evaluate and store. Loads cannot move above earlier stores, because a D tensor may be the
+// result: to hide their latency, load for several runs first.
+#include "kernels/common/epilogue_params.h"
+#include "kernels/common/expr.hip"
+#include "kernels/common/run.hip"
+
+namespace epilogue {
+
+using result_t = CKD_RESULT_T;
+using expr::real_t;
+
+enum { axis_g, axis_n, axis_c, axis_d, axis_h, axis_w };
+
+constexpr bool is_plain = CKD_IS_PLAIN; // no expression: the value is only converted
+constexpr bool has_amax = CKD_HAS_AMAX, has_sums = CKD_HAS_SUMS;
+
+#define CKD_COUNT(index, type, width, axes) +1
+constexpr int extra_count = 0 CKD_EXTRAS(CKD_COUNT);
+
+// Where one element lies in the result and in each extra tensor, in elements.
+struct position_t {
+    i64_t result;
+#define CKD_OFFSET(index, type, width, axes) i64_t t##index;
+    CKD_EXTRAS(CKD_OFFSET)
+};
+
+CKD_DEVICE position_t moved(const epilogue_params_t &params, position_t position, int axis, int steps) {
+    position.result +=
+        steps * (axis == CKD_RUN_AXIS && CKD_RESULT_WIDTH > 1 ? 1 : params.result.strides[axis]);
+#define CKD_MOVE(index, type, width, axes)                                                                   \
+    if ((axes >> axis & 1) && !(axis == CKD_RUN_AXIS && width == 0))                                         \
+        position.t##index +=                                                                                 \
+            steps * (axis == CKD_RUN_AXIS && width > 1 ? 1 : params.extras[index].strides[axis]);
+    CKD_EXTRAS(CKD_MOVE)
+    return position;
+}
+
+CKD_DEVICE position_t locate(const epilogue_params_t &params, int g, int n, int c, int d, int h, int w) {
+    const int indices[] = {g, n, c, d, h, w};
+    position_t position{};
+    CKD_UNROLL
+    for (int axis = 0; axis < 6; axis++)
+        position = moved(params, position, axis, indices[axis]);
+    return position;
+}
+
+// Moves in the result alone: from one slice of a split sum to another.
+CKD_DEVICE position_t shifted(position_t position, i64_t elements) {
+    position.result += elements;
+    return position;
+}
+
+template <int N> struct extras_t {
+#define CKD_ELEMENTS(index, type, width, axes) pack_t<type, N> t##index;
+    CKD_EXTRAS(CKD_ELEMENTS)
+};
+
+template <int N>
+CKD_DEVICE extras_t<N> load(const epilogue_params_t &params, const position_t &position, int count = N) {
+    extras_t<N> extras;
+#define CKD_LOAD(index, type, width, axes)                                                                   \
+    extras.t##index = load_run<N, width>((const type *)params.extras[index].data + position.t##index,        \
+                                         params.extras[index].strides[CKD_RUN_AXIS], count);
+    CKD_EXTRAS(CKD_LOAD)
+    return extras;
+}
+
+CKD_DEVICE const real_t *scalars_of(const epilogue_params_t &params) {
+    return (const real_t *)(same_type<real_t, f64_t> ? (const void *)params.scalars_f64 : params.scalars_f32);
+}
+
+// The expression for element i of a run, not yet rounded to the result's type: an int or a real_t.
+template <typename Value, int N>
+CKD_DEVICE auto apply(const epilogue_params_t &params, Value value, const extras_t<N> &extras, int i) {
+    [[maybe_unused]] const real_t *scalars = scalars_of(params);
+    CKD_EPILOGUE_BODY
+}
+
+template <typename Value, int N>
+CKD_DEVICE auto reduced_value(const epilogue_params_t &params, Value value, const extras_t<N> &extras, int i,
+                              result_t stored) {
+#ifdef CKD_REDUCED_BODY
+    [[maybe_unused]] const real_t *scalars = scalars_of(params);
+    CKD_REDUCED_BODY
+#else
+    return expr::widen(stored);
+#endif
+}
+
+// A thread's share of the reductions, over any number of runs; element i of each goes to sum[i]. What the
+// problem does not ask for costs no registers.
+template <int N> struct reduction_t {
+    float sum[N], sum_sq[N];
+    u32_t amax_bits; // of a magnitude, which order as integers do, with NaN on top
+};
+
+template <typename Value, int N>
+CKD_DEVICE pack_t<result_t, N> evaluate(const epilogue_params_t &params, const pack_t<Value, N> &values,
+                                        const extras_t<N> &extras, reduction_t<N> &reduction, int count = N) {
+    pack_t<result_t, N> results;
+    if constexpr (is_plain) {
+        results = convert<result_t>(values);
+    } else {
+        pack_t<decltype(apply(params, values[0], extras, 0)), N> exact;
+        CKD_UNROLL
+        for (int i = 0; i < N; i++)
+            exact[i] = apply(params, values[i], extras, i);
+        results = convert<result_t>(exact);
+    }
+    if constexpr (has_amax || has_sums) {
+        CKD_UNROLL
+        for (int i = 0; i < N; i++) {
+            const float term = i < count ? (float)reduced_value(params, values[i], extras, i, results[i]) : 0;
+            reduction.sum[i] += term;
+            reduction.sum_sq[i] = multiply_add(term, term, reduction.sum_sq[i]);
+            reduction.amax_bits = larger(reduction.amax_bits, bit_cast<u32_t>(term) & 0x7FFFFFFF);
+        }
+    }
+    return results;
+}
+
+template <int N>
+CKD_DEVICE void store(const epilogue_params_t &params, const position_t &position,
+                      const pack_t<result_t, N> &results, int count = N) {
+    store_run<CKD_RESULT_WIDTH>((result_t *)params.result.data + position.result,
+                                params.result.strides[CKD_RUN_AXIS], results, count);
+}
+
+template <typename Value, int N>
+CKD_DEVICE void finish(const epilogue_params_t &params, const position_t &position,
+                       const pack_t<Value, N> &values, reduction_t<N> &reduction, int count = N) {
+    store(params, position, evaluate(params, values, load<N>(params, position, count), reduction, count),
+          count);
+}
+
+// Adds the sums of the lane `lane_mask` away, which holds the same channels. All lanes take part.
+template <int N> CKD_DEVICE void merge_lanes(reduction_t<N> &reduction, int lane_mask) {
+    if constexpr (has_sums) {
+        CKD_UNROLL
+        for (int i = 0; i < N; i++) {
+            reduction.sum[i] += shuffle_xor(reduction.sum[i], lane_mask);
+            reduction.sum_sq[i] += shuffle_xor(reduction.sum_sq[i], lane_mask);
+        }
+    }
+}
+
+// Writes the sums into one of the rows that epilogue_reserve_rows made. `channel` counts over all groups.
+template <int N>
+CKD_DEVICE void publish_sums(const epilogue_params_t &params, const reduction_t<N> &reduction, i64_t row,
+                             i64_t channel, int count = N) {
+    if constexpr (has_sums) {
+        float *sums = params.partial_sums + row * 2 * params.channels + channel;
+        CKD_UNROLL
+        for (int i = 0; i < N; i++) {
+            if (i < count) {
+                sums[i] = reduction.sum[i];
+                sums[params.channels + i] = reduction.sum_sq[i];
+            }
+        }
+    }
+}
+
+// Every thread that evaluated anything calls this, whether or not it publishes sums.
+template <int N>
+CKD_DEVICE void publish_amax(const epilogue_params_t &params, const reduction_t<N> &reduction) {
+    if constexpr (has_amax)
+        if (reduction.amax_bits > atomic_load(params.amax_bits))
+            atomic_max(params.amax_bits, reduction.amax_bits);
+}
+
+template <int N>
+CKD_DEVICE void publish(const epilogue_params_t &params, const reduction_t<N> &reduction, i64_t row,
+                        i64_t channel, int count = N) {
+    publish_sums(params, reduction, row, channel, count);
+    publish_amax(params, reduction);
+}
+
+} // namespace epilogue

@@ -1,0 +1,11 @@
+/* The expression compiler: device code from a tree. */
+#ifndef CKD_KERNELS_COMMON_EXPR_PRINT_H
+#define CKD_KERNELS_COMMON_EXPR_PRINT_H
+
+#include "kernels/recipe.h"
+
+/* Defines `macro` as the body of a function of `value`, `scalars`, and element `i` of `extras`, in the words
+ * of expr.hip. A null or empty tree returns the value. */
+void expr_print(launch_t *launch, const char *macro, const expr_t *expr, slot_t first_extra);
+
+#endif

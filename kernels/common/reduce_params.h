@@ -1,0 +1,17 @@
+#ifndef CKD_KERNELS_COMMON_REDUCE_PARAMS_H
+#define CKD_KERNELS_COMMON_REDUCE_PARAMS_H
+
+#include "kernels/common/epilogue_params.h"
+
+enum { REDUCE_CHANNELS = 8, REDUCE_ROWS = 64 };
+
+/* A null output is not wanted. */
+typedef struct {
+    const float *partial_sums;
+    long long rows, channels, group_channels;
+    view_t sum, sum_sq;
+    unsigned *amax_bits;
+    float *amax;
+} reduce_params_t;
+
+#endif

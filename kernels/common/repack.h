@@ -1,0 +1,26 @@
+/* A pass that copies a tensor into another layout or type, perhaps through an expression. */
+#ifndef CKD_KERNELS_COMMON_REPACK_H
+#define CKD_KERNELS_COMMON_REPACK_H
+
+#include "kernels/common/epilogue.h"
+#include "kernels/target.h"
+
+typedef struct {
+    placed_tensor_t from;
+    placed_tensor_t to; /* on a GPU it may be longer on any axis, and gets zeros there */
+    const expr_t *expr; /* may be NULL */
+    slot_t first_extra;
+    placed_tensor_t extras[OPERAND_EXTRAS];
+} repack_t;
+
+void repack_plan(recipe_t *recipe, const target_t *target, const repack_t *repack);
+double repack_cost(const tensor_t *from, const tensor_t *to, const target_t *target);
+
+/* Copies the tensor in `slot` into the workspace, shaped as `to`; recipe->places then leads to the copy. */
+void repack_into_workspace(recipe_t *recipe, const target_t *target, const problem_t *problem, slot_t slot,
+                           const tensor_t *to);
+
+/* The axes from the largest stride to the smallest, after those with none. */
+void tensor_axis_order(const tensor_t *tensor, int order[AXES]);
+
+#endif

@@ -1,0 +1,32 @@
+#include "kernels/family.h"
+
+#include <assert.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "kernels/allocate.h"
+
+void instance_add(instance_list_t *list, const family_t *family, const int choices[INSTANCE_CHOICES],
+                  const char *format, ...) {
+    instance_t instance = {.family = family};
+    memcpy(instance.choices, choices, sizeof instance.choices);
+    int length = snprintf(instance.name, sizeof instance.name, "%s:", family->name);
+    va_list arguments;
+    va_start(arguments, format);
+    length += vsnprintf(instance.name + length, sizeof instance.name - length, format, arguments);
+    va_end(arguments);
+    assert(length < INSTANCE_NAME_SIZE);
+    (void)length;
+
+    for (int i = 0; i < list->count; i++)
+        if (strcmp(list->items[i].name, instance.name) == 0)
+            return;
+    list->items = reallocate(list->items, (list->count + 1) * sizeof instance);
+    list->items[list->count++] = instance;
+}
+
+void instance_list_free(instance_list_t *list) {
+    free(list->items);
+    *list = (instance_list_t){0};
+}

@@ -1,0 +1,117 @@
+#include "kernels/prepare.h"
+
+#include <string.h>
+
+#include "kernels/common/repack.h"
+
+static const slot_t operands[] = {SLOT_X, SLOT_W, SLOT_DY};
+enum { OPERANDS = sizeof operands / sizeof *operands };
+
+bool problem_is_empty(const problem_t *problem) {
+    return problem->tensors[input_slot(problem->op)].lengths[AXIS_N] == 0;
+}
+
+/* The weight gradient of an empty batch still owes its epilogue. It is that of one image of zeros. */
+static bool sums_nothing(const problem_t *problem) {
+    return problem->op == OP_BWD_WEIGHT && problem_is_empty(problem);
+}
+
+static const expr_t *operand_expr(const problem_t *problem, slot_t slot) {
+    return slot == SLOT_X ? &problem->x_expr : slot == SLOT_W ? &problem->w_expr : &problem->dy_expr;
+}
+
+static bool needs_pass(const problem_t *problem, slot_t slot) {
+    return op_is_conv(problem->op) && !problem_is_empty(problem) && operand_expr(problem, slot)->count > 0;
+}
+
+/* In the operand's own order, so that the pass streams; broadcast axes go outermost. */
+static tensor_t dense_copy(const tensor_t *tensor) {
+    int order[AXES];
+    tensor_t copy = *tensor;
+    tensor_axis_order(tensor, order);
+    tensor_make_dense(&copy, order);
+    return copy;
+}
+
+static tensor_t one_value(tensor_t tensor) {
+    memset(tensor.strides, 0, sizeof tensor.strides);
+    tensor.alignment = MAX_ALIGNMENT;
+    return tensor;
+}
+
+problem_t prepare_problem(const problem_t *problem) {
+    problem_t plain = *problem;
+    if (!op_is_conv(problem->op))
+        return plain;
+    plain.x_expr.count = plain.w_expr.count = plain.dy_expr.count = 0;
+    for (int i = 0; i < OPERANDS; i++) {
+        tensor_t *tensor = &plain.tensors[operands[i]];
+        memset(tensor + 1, 0, OPERAND_EXTRAS * sizeof *tensor);
+        if (needs_pass(problem, operands[i]))
+            *tensor = dense_copy(tensor);
+        if (sums_nothing(problem) && operands[i] != SLOT_W) {
+            *tensor = one_value(*tensor);
+            tensor->lengths[AXIS_N] = 1;
+        }
+    }
+    return plain;
+}
+
+void prepare_plan(const problem_t *problem, const target_t *target, recipe_t *recipe) {
+    if (sums_nothing(problem))
+        recipe->places[SLOT_X] = recipe->places[SLOT_DY] = recipe_counters(recipe, MAX_ALIGNMENT);
+    for (int i = 0; i < OPERANDS; i++) {
+        slot_t slot = operands[i];
+        if (!needs_pass(problem, slot))
+            continue;
+        tensor_t copy = dense_copy(&problem->tensors[slot]);
+        repack_t repack = {.from = placed_tensor(problem, recipe, slot),
+                           .to = {copy, recipe_workspace(recipe, tensor_extent(&copy))},
+                           .expr = operand_expr(problem, slot),
+                           .first_extra = slot + 1};
+        for (int extra = 0; extra < OPERAND_EXTRAS; extra++)
+            repack.extras[extra] = placed_tensor(problem, recipe, slot + 1 + extra);
+        repack_plan(recipe, target, &repack);
+        recipe->places[slot] = repack.to.place;
+    }
+}
+
+double prepare_cost(const problem_t *problem, const target_t *target) {
+    double cost = 0;
+    for (int i = 0; i < OPERANDS; i++)
+        if (needs_pass(problem, operands[i]))
+            cost += repack_cost(&problem->tensors[operands[i]], &problem->tensors[operands[i]], target);
+    return cost;
+}
+
+static void list_empty(const problem_t *problem, const target_t *target, instance_list_t *list) {
+    (void)problem, (void)target;
+    instance_add(list, &empty_family, (int[INSTANCE_CHOICES]){0}, "batch");
+}
+
+static double cost_empty(const instance_t *instance, const problem_t *problem, const target_t *target) {
+    (void)instance, (void)problem, (void)target;
+    return 0;
+}
+
+static void plan_empty(const instance_t *instance, const problem_t *problem, const target_t *target,
+                       recipe_t *recipe) {
+    static const slot_t written[OP_COUNT][3] = {
+        [OP_FWD] = {SLOT_AMAX, SLOT_SUM, SLOT_SUM_SQ},
+        [OP_BWD_DATA] = {SLOT_AMAX, SLOT_SUM, SLOT_SUM_SQ},
+        [OP_BN_TRAIN] = {SLOT_MEAN, SLOT_INV_STD},
+        [OP_BN_BWD] = {SLOT_DSCALE, SLOT_DBIAS},
+    };
+    (void)instance;
+    place_t zeros = recipe_counters(recipe, MAX_ALIGNMENT);
+    for (int i = 0; i < 3 && written[problem->op][i] != 0; i++) {
+        slot_t slot = written[problem->op][i];
+        if (!problem_has(problem, slot))
+            continue;
+        repack_t repack = {.from = {one_value(problem->tensors[slot]), zeros},
+                           .to = placed_tensor(problem, recipe, slot)};
+        repack_plan(recipe, target, &repack);
+    }
+}
+
+const family_t empty_family = {.name = "empty", .list = list_empty, .cost = cost_empty, .plan = plan_empty};

@@ -1,0 +1,41 @@
+#include "kernels/target.h"
+
+#include <stdio.h>
+#include <string.h>
+
+enum { KIB = 1024, MIB = 1024 * 1024 };
+
+/* The first row whose name begins the architecture's applies. Only sm_90's rates were measured. */
+static const target_t typical[] = {
+    {VENDOR_HOST, "host", 1, 1, 0, 1LL * MIB, 2e4, 1e4},
+    {VENDOR_NVIDIA, "sm_90", 32, 132, 227 * KIB, 50LL * MIB, 760e6, 3.04e6},
+    {VENDOR_NVIDIA, "sm_80", 32, 108, 163 * KIB, 40LL * MIB, 250e6, 1.6e6},
+    {VENDOR_NVIDIA, "sm_", 32, 80, 99 * KIB, 6LL * MIB, 120e6, 0.8e6},
+    {VENDOR_AMD, "gfx908", 64, 120, 64 * KIB, 8LL * MIB, 130e6, 1.0e6},
+    {VENDOR_AMD, "gfx90a", 64, 104, 64 * KIB, 8LL * MIB, 140e6, 1.3e6},
+    {VENDOR_AMD, "gfx942", 64, 304, 64 * KIB, 32LL * MIB, 650e6, 4.0e6},
+    {VENDOR_AMD, "gfx950", 64, 256, 160 * KIB, 32LL * MIB, 1200e6, 6.0e6},
+    {VENDOR_AMD, "gfx9", 64, 60, 64 * KIB, 4LL * MIB, 20e6, 0.8e6},
+    {VENDOR_AMD, "gfx8", 64, 36, 64 * KIB, 2LL * MIB, 5e6, 0.2e6},
+    {VENDOR_AMD, "gfx11", 32, 48, 64 * KIB, 6LL * MIB, 90e6, 0.8e6},
+    {VENDOR_AMD, "gfx12", 32, 32, 64 * KIB, 8LL * MIB, 140e6, 0.55e6},
+    {VENDOR_AMD, "gfx", 32, 40, 64 * KIB, 4LL * MIB, 20e6, 0.45e6},
+};
+
+bool target_from_arch(const char *arch, target_t *target) {
+    size_t length = strcspn(arch, ":");
+    if (length >= sizeof target->arch || strspn(arch, "abcdefghijklmnopqrstuvwxyz0123456789_") != length)
+        return false;
+    for (size_t i = 0; i < sizeof typical / sizeof *typical; i++) {
+        if (strncmp(arch, typical[i].arch, strlen(typical[i].arch)) == 0) {
+            *target = typical[i];
+            snprintf(target->arch, sizeof target->arch, "%.*s", (int)length, arch);
+            return true;
+        }
+    }
+    return false;
+}
+
+bool target_is_hopper(const target_t *target) {
+    return strcmp(target->arch, "sm_90") == 0;
+}
