@@ -1,0 +1,33 @@
+/* Expressions, interpreted on the host. */
+#ifndef CKD_KERNELS_REFERENCE_INTERPRET_H
+#define CKD_KERNELS_REFERENCE_INTERPRET_H
+
+#include "protocol/problem.h"
+
+/* Only what the expression names need be set. */
+typedef struct {
+    double value;
+    double tensors[SLOT_COUNT];
+    const double *scalars;
+} expr_inputs_t;
+
+/* `arithmetic` is DTYPE_F32 or DTYPE_F64: every node that is not an integer one rounds to it. */
+double expr_interpret(const expr_t *expr, const expr_inputs_t *inputs, dtype_t arithmetic);
+
+/* One operator or function, before rounding. Arguments that it does not take are ignored. */
+double expr_apply(expr_kind_t kind, double a, double b, double c);
+
+int expr_argument_count(expr_kind_t kind);
+
+/* The int32 that an exact sum or difference wraps to. */
+static inline double wrap_int32(double value) {
+    return (int32_t)(uint32_t)(int64_t)value;
+}
+
+static inline dtype_t problem_arithmetic(const problem_t *problem) {
+    return problem->tensors[input_slot(problem->op)].type == DTYPE_F64 && !op_is_conv(problem->op)
+               ? DTYPE_F64
+               : DTYPE_F32;
+}
+
+#endif

@@ -1,0 +1,70 @@
+/* The plain float64 definition of every operation, one output element at a time. */
+#ifndef CKD_KERNELS_REFERENCE_REFERENCE_H
+#define CKD_KERNELS_REFERENCE_REFERENCE_H
+
+#include "kernels/reference/bounds.h"
+#include "protocol/failure.h"
+
+/* The inputs as they were before the run: running statistics, and whatever is updated in place, too. */
+typedef struct {
+    /* Elements first, first + step, ... of a tensor, counted from its address. Called from many threads. */
+    void (*read)(const void *context, slot_t slot, int64_t first, int64_t step, int count, double *values);
+    const void *context;
+    double scalars[SCALAR_COUNT];
+    bool exact_sums; /* the operands are so coarse that no partial sum of a convolution needs rounding */
+} reference_inputs_t;
+
+/* Tensors in host memory, laid out as the problem says. */
+typedef struct {
+    const problem_t *problem;
+    const void *tensors[SLOT_COUNT];
+} host_tensors_t;
+
+/* Keeps a pointer to `tensors`. */
+reference_inputs_t reference_inputs_in_memory(const host_tensors_t *tensors,
+                                              const double scalars[SCALAR_COUNT]);
+
+/* One element of one output. */
+typedef struct {
+    slot_t slot;
+    int32_t at[AXES];
+    bounds_t expected;
+} sample_t;
+
+/* Fills in `expected`. No element may appear twice. Neighbours in one channel share the work of its
+ * statistics. amax is bounded from above only if every element of the result is among the samples. */
+void reference_compute(const problem_t *problem, const reference_inputs_t *inputs, sample_t *samples,
+                       int64_t count, int threads);
+
+/* Fails with STATUS_WRONG_RESULT, naming the first wrong element and counting the others. */
+bool reference_compare(const sample_t *samples, const double *found, int64_t count, failure_t *failure);
+
+/* The same, for outputs that are in host memory. */
+bool reference_compare_memory(const sample_t *samples, int64_t count, const host_tensors_t *outputs,
+                              failure_t *failure);
+
+bool reference_reads(const problem_t *problem, slot_t slot);
+bool reference_writes(const problem_t *problem, slot_t slot);
+
+/* The most terms in the sum behind one element of the result: for batchnorm, behind its channel. */
+int64_t reference_sum_length(const problem_t *problem);
+
+/* In elements, from the tensor's address. */
+static inline int64_t tensor_offset(const tensor_t *tensor, const int32_t at[AXES]) {
+    int64_t offset = 0;
+    for (int axis = 0; axis < AXES; axis++)
+        offset += at[axis] * tensor->strides[axis];
+    return offset;
+}
+
+/* Steps `at` to the next position in a box, last axis first. False, with `at` all zeros, after the last. */
+static inline bool next_position(int32_t at[AXES], const int64_t lengths[AXES]) {
+    for (int axis = AXES - 1; axis >= 0; axis--) {
+        if (++at[axis] < lengths[axis])
+            return true;
+        at[axis] = 0;
+    }
+    return false;
+}
+
+#endif
