@@ -30,6 +30,7 @@ endif()
 
 add_subdirectory(protocol)
 add_subdirectory(kernels)
+add_subdirectory(tuning-db)
 
 if(CKD_TESTS)
   enable_testing()

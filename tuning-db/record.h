@@ -2,6 +2,7 @@
 #ifndef CKD_TUNING_DB_RECORD_H
 #define CKD_TUNING_DB_RECORD_H
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -38,5 +39,12 @@ typedef struct {
 
 /* A deep copy in one block, which free() releases. NULL if there is no memory. */
 tuning_record_t *tuning_record_copy(const tuning_record_t *record);
+
+/* A hash of the identity, which is the record's row in the file. */
+int64_t tuning_record_id(const char *device, const char *key);
+bool tuning_record_is(const tuning_record_t *record, const char *device, const char *key);
+
+/* For what was read from a file. */
+bool tuning_rank_is_sound(const tuning_rank_t *rank);
 
 #endif

@@ -1,6 +1,7 @@
 /* The tuning database as a daemon uses it. No state of the file makes a call fail, or wait for another
- * process: what cannot be written is kept in memory, served from there, and written when that is possible.
- * Every function is safe from any thread. They touch the disk, so call them off the event loop. */
+ * process for more than a moment: what cannot be written is kept in memory, served from there, and written
+ * when that is possible. Every function is safe from any thread. They touch the disk, so call them off the
+ * event loop. */
 #ifndef CKD_TUNING_DB_TUNING_DB_H
 #define CKD_TUNING_DB_TUNING_DB_H
 

@@ -1,0 +1,409 @@
+#include "tuning-db/store.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <libgen.h>
+#include <limits.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <sys/vfs.h>
+#include <time.h>
+#include <unistd.h>
+
+enum { APPLICATION_ID = 0x636B6474 /* "ckdt" */, PAGE_BYTES = 4096, LOCK_POLL_MS = 2 };
+
+/* The row id is a hash of device and key, so a look-up reads one leaf however large the file is. The count is
+ * kept by triggers because count(*) reads a whole index. */
+static const char schema[] =
+    "CREATE TABLE records (id INTEGER PRIMARY KEY, device TEXT NOT NULL, key TEXT NOT NULL,"
+    " arch TEXT NOT NULL, problem BLOB NOT NULL, kind TEXT NOT NULL, size REAL NOT NULL,"
+    " candidates INTEGER NOT NULL, kernel_version INTEGER NOT NULL, tried INTEGER NOT NULL,"
+    " tuned_at INTEGER NOT NULL, ranks TEXT NOT NULL, used_at INTEGER NOT NULL);"
+    "CREATE INDEX records_by_key ON records (device, key);"
+    "CREATE INDEX records_by_size ON records (device, kind, size);"
+    "CREATE INDEX records_by_use ON records (used_at);"
+    "CREATE TABLE totals (records INTEGER NOT NULL);"
+    "INSERT INTO totals VALUES (0);"
+    "CREATE TRIGGER count_insert AFTER INSERT ON records BEGIN UPDATE totals SET records = records + 1; END;"
+    "CREATE TRIGGER count_delete AFTER DELETE ON records BEGIN UPDATE totals SET records = records - 1; END;";
+
+__attribute__((format(printf, 3, 4))) static bool refuse(store_t *store, trouble_t trouble,
+                                                         const char *format, ...) {
+    char reason[256];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(reason, sizeof reason, format, arguments);
+    va_end(arguments);
+    store->trouble = trouble;
+    snprintf(store->message, sizeof store->message, "the tuning database %.220s %s", store->path, reason);
+    return false;
+}
+
+static bool refuse_locked(store_t *store) {
+    return refuse(store, TROUBLE_LOCKED, "is locked by another process");
+}
+
+/* Tells one of our files that lost its header from a file that was named by mistake. Reads through SQLite's
+ * descriptor, because closing another would drop this process's locks on the file. */
+static bool was_a_database(store_t *store) {
+    static const char magic[] = "SQLite format 3";
+    sqlite3_file *file = NULL;
+    sqlite3_int64 size = 0;
+    char start[sizeof magic] = {0};
+    sqlite3_file_control(store->sqlite, "main", SQLITE_FCNTL_FILE_POINTER, &file);
+    if (!file || !file->pMethods || file->pMethods->xFileSize(file, &size) != SQLITE_OK)
+        return false;
+    int length = size < (int)sizeof start ? (int)size : (int)sizeof start;
+    if (file->pMethods->xRead(file, start, length, 0) != SQLITE_OK)
+        return false;
+    return memcmp(start, magic, length) == 0 || size % PAGE_BYTES == 0;
+}
+
+bool store_failed(store_t *store) {
+    const char *cause = sqlite3_errmsg(store->sqlite);
+    int system_error = sqlite3_system_errno(store->sqlite);
+    switch (sqlite3_errcode(store->sqlite) & 0xFF) {
+    case SQLITE_BUSY:
+    case SQLITE_LOCKED:
+    case SQLITE_PROTOCOL:
+        return refuse_locked(store);
+    case SQLITE_READONLY:
+        return refuse(store, TROUBLE_READ_ONLY, "is read-only");
+    case SQLITE_CANTOPEN:
+    case SQLITE_PERM:
+        return refuse(store, TROUBLE_UNREACHABLE, "cannot be opened or created: %s",
+                      system_error ? strerror(system_error) : cause);
+    case SQLITE_FULL:
+        return refuse(store, TROUBLE_FULL, "cannot grow: the disk is full");
+    case SQLITE_CORRUPT:
+        return refuse(store, TROUBLE_CORRUPT, "is corrupt");
+    case SQLITE_NOTADB:
+        return was_a_database(store) ? refuse(store, TROUBLE_CORRUPT, "is corrupt")
+                                     : refuse(store, TROUBLE_FOREIGN, "is some other kind of file");
+    case SQLITE_IOERR:
+        if (system_error == ENOSPC || system_error == EDQUOT || system_error == EFBIG)
+            return refuse(store, TROUBLE_FULL, "cannot grow: %s", strerror(system_error));
+        return refuse(store, TROUBLE_IO, "cannot be used: %s", system_error ? strerror(system_error) : cause);
+    default:
+        return refuse(store, TROUBLE_IO, "cannot be used: %s", cause);
+    }
+}
+
+sqlite3_stmt *store_statement(store_t *store, const char *sql) {
+    int slot = 0;
+    while (slot < STORE_MAX_STATEMENTS - 1 && store->prepared[slot].sql && store->prepared[slot].sql != sql)
+        slot++;
+    if (store->prepared[slot].sql == sql)
+        return store->prepared[slot].statement;
+    sqlite3_stmt *statement = NULL;
+    if (sqlite3_prepare_v2(store->sqlite, sql, -1, &statement, NULL) != SQLITE_OK) {
+        store_failed(store);
+        return NULL;
+    }
+    sqlite3_finalize(store->prepared[slot].statement);
+    store->prepared[slot].sql = sql;
+    store->prepared[slot].statement = statement;
+    return statement;
+}
+
+bool store_finish(store_t *store, sqlite3_stmt *statement) {
+    bool done = sqlite3_step(statement) == SQLITE_DONE || store_failed(store);
+    sqlite3_reset(statement);
+    return done;
+}
+
+bool store_number(store_t *store, const char *sql, sqlite3_int64 *number) {
+    sqlite3_stmt *statement = store_statement(store, sql);
+    if (!statement)
+        return false;
+    int code = sqlite3_step(statement);
+    *number = code == SQLITE_ROW ? sqlite3_column_int64(statement, 0) : 0;
+    bool read = code == SQLITE_ROW || code == SQLITE_DONE || store_failed(store);
+    sqlite3_reset(statement);
+    return read;
+}
+
+static bool execute(store_t *store, const char *sql) {
+    return sqlite3_exec(store->sqlite, sql, NULL, NULL, NULL) == SQLITE_OK || store_failed(store);
+}
+
+static bool has_moved(const store_t *store) {
+    struct stat now;
+    return stat(store->path, &now) != 0 || now.st_dev != store->device || now.st_ino != store->inode;
+}
+
+static void folder_of(const char *path, char folder[PATH_MAX]) {
+    char copy[PATH_MAX];
+    if (!realpath(path, copy))
+        snprintf(copy, sizeof copy, "%s", path);
+    snprintf(folder, PATH_MAX, "%s", dirname(copy));
+}
+
+static bool make_folders(store_t *store, char *folder) {
+    for (char *slash = strchr(folder + 1, '/');; slash = strchr(slash + 1, '/')) {
+        if (slash)
+            *slash = '\0';
+        if (mkdir(folder, 0777) != 0 && errno != EEXIST && access(folder, F_OK) != 0)
+            return refuse(store, TROUBLE_UNREACHABLE, "cannot be created: %s", strerror(errno));
+        if (!slash)
+            return true;
+        *slash = '/';
+    }
+}
+
+/* A database is up to three files. A lock on their folder keeps anyone from opening them while they are being
+ * made or renamed. Closing *fd releases it; *fd is -1 where folders cannot be locked. */
+static bool lock_folder(store_t *store, const char *folder, int mode, int *fd) {
+    *fd = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    for (int waited = 0; *fd >= 0 && flock(*fd, mode | LOCK_NB) != 0 && errno == EWOULDBLOCK;
+         waited += LOCK_POLL_MS) {
+        if (waited >= store->patience_ms) {
+            close(*fd);
+            return refuse_locked(store);
+        }
+        sqlite3_sleep(LOCK_POLL_MS);
+    }
+    return true;
+}
+
+/* The write-ahead log relies on shared memory, which two machines do not have. */
+static bool is_on_network(const char *folder) {
+    static const unsigned kinds[] = {0x6969 /* NFS */,        0xFF534D42 /* CIFS */, 0xFE534D42 /* SMB2 */,
+                                     0x0BD00BD0 /* Lustre */, 0x47504653 /* GPFS */, 0x00C36400 /* Ceph */,
+                                     0x19830326 /* BeeGFS */, 0x5346414F /* AFS */,  0x65735546 /* FUSE */};
+    struct statfs about;
+    if (statfs(folder, &about) != 0)
+        return false;
+    for (size_t i = 0; i < sizeof kinds / sizeof *kinds; i++)
+        if ((unsigned)about.f_type == kinds[i])
+            return true;
+    return false;
+}
+
+/* An empty file is no one's yet. */
+static bool identify(store_t *store, bool *empty) {
+    sqlite3_int64 application = 0, format = 0, tables = 0;
+    if (!store_number(store, "SELECT count(*) FROM sqlite_master", &tables) ||
+        !store_number(store, "PRAGMA application_id", &application) ||
+        !store_number(store, "PRAGMA user_version", &format))
+        return false;
+    *empty = tables == 0;
+    if (format > STORE_FORMAT && application == APPLICATION_ID)
+        return refuse(store, TROUBLE_NEWER, "is from a newer release (format %lld; this one knows %d)",
+                      format, STORE_FORMAT);
+    if (application == APPLICATION_ID ? format == STORE_FORMAT : *empty && application == 0)
+        return true;
+    return refuse(store, TROUBLE_FOREIGN, "is some other program's database");
+}
+
+static bool create_schema(store_t *store) {
+    char marks[96];
+    snprintf(marks, sizeof marks, "PRAGMA application_id = %d; PRAGMA user_version = %d", APPLICATION_ID,
+             STORE_FORMAT);
+    bool empty = false;
+    bool made = execute(store, "BEGIN IMMEDIATE") && identify(store, &empty) &&
+                (!empty || (execute(store, schema) && execute(store, marks))) && execute(store, "COMMIT");
+    store_rollback(store);
+    return made;
+}
+
+/* A file that was copied between a local disk and a network one changes mode here. If it is in use it keeps
+ * the mode that it has. */
+static bool choose_journal(store_t *store, const char *folder) {
+    const char *wish = is_on_network(folder) ? "PRAGMA journal_mode = DELETE" : "PRAGMA journal_mode = WAL";
+    sqlite3_exec(store->sqlite, wish, NULL, NULL, NULL);
+    sqlite3_int64 write_ahead = 0;
+    if (!store_number(store, "SELECT journal_mode = 'wal' FROM pragma_journal_mode", &write_ahead))
+        return false;
+    store->write_ahead = write_ahead;
+    return execute(store, write_ahead ? "PRAGMA synchronous = NORMAL; PRAGMA journal_size_limit = 8388608"
+                                      : "PRAGMA synchronous = FULL");
+}
+
+/* Names go to SQLite as URIs with every odd byte escaped, so that ":memory:" and "file:x" are plain files. */
+static bool connect(store_t *store, int flags, const char *query) {
+    sqlite3_str *uri = sqlite3_str_new(NULL);
+    sqlite3_str_appendall(uri, store->path[0] == '/' ? "file://" : "file:./");
+    for (const char *c = store->path; *c; c++)
+        sqlite3_str_appendf(uri, strchr("%?#", *c) ? "%%%02X" : "%c", *c);
+    sqlite3_str_appendall(uri, query);
+    char *name = sqlite3_str_finish(uri);
+    if (!name)
+        return refuse(store, TROUBLE_IO, "cannot be opened: out of memory");
+    int code = sqlite3_open_v2(name, &store->sqlite, flags | SQLITE_OPEN_URI | SQLITE_OPEN_NOMUTEX, NULL);
+    sqlite3_free(name);
+    if (code != SQLITE_OK)
+        return store_failed(store);
+    struct stat about;
+    if (stat(store->path, &about) != 0)
+        return refuse(store, TROUBLE_UNREACHABLE, "cannot be opened: %s", strerror(errno));
+    store->device = about.st_dev;
+    store->inode = about.st_ino;
+    store->read_only = sqlite3_db_readonly(store->sqlite, "main") == 1;
+    sqlite3_busy_timeout(store->sqlite, store->patience_ms);
+    return true;
+}
+
+static bool has_log(const store_t *store) {
+    char log[PATH_MAX];
+    struct stat about;
+    snprintf(log, sizeof log, "%s-wal", store->path);
+    return stat(log, &about) == 0 && about.st_size > 0;
+}
+
+static bool open_file(store_t *store, const char *folder, bool exists) {
+    bool writable = !exists || (faccessat(AT_FDCWD, store->path, W_OK, AT_EACCESS) == 0 &&
+                                faccessat(AT_FDCWD, folder, W_OK, AT_EACCESS) == 0);
+    /* Even a reader would make the log's files, and leave them read-only, unless told that nothing changes.
+     */
+    bool connected = writable ? connect(store, SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE, "")
+                              : connect(store, SQLITE_OPEN_READONLY, has_log(store) ? "" : "?immutable=1");
+    bool empty = false;
+    if (!connected || !identify(store, &empty))
+        return false;
+    if (store->read_only)
+        return !empty || refuse(store, TROUBLE_READ_ONLY, "is read-only");
+    /* The schema goes into the main file, which is then known for ours even without its log. */
+    return (!empty || create_schema(store)) && choose_journal(store, folder);
+}
+
+bool store_open(store_t *store) {
+    /* A read-only file is opened afresh, since it may have been changed or made writable meanwhile. */
+    if (store->sqlite && !store->read_only && store->trouble != TROUBLE_CORRUPT && !has_moved(store)) {
+        sqlite3_busy_timeout(store->sqlite, store->patience_ms);
+        return true;
+    }
+    store_close(store);
+    store->trouble = TROUBLE_NONE;
+    if (store->path[0] == '\0' || strlen(store->path) > PATH_MAX - 64)
+        return refuse(store, TROUBLE_UNREACHABLE, "cannot be opened: its name is empty or too long");
+
+    char folder[PATH_MAX];
+    folder_of(store->path, folder);
+    struct stat about;
+    bool exists = stat(store->path, &about) == 0;
+    if (!exists && store->must_exist)
+        return refuse(store, TROUBLE_UNREACHABLE, "cannot be opened: %s", strerror(errno));
+    if (exists && !S_ISREG(about.st_mode))
+        return refuse(store, TROUBLE_FOREIGN, "is not a regular file");
+    int lock = -1;
+    if ((!exists && !make_folders(store, folder)) ||
+        !lock_folder(store, folder, exists && about.st_size > 0 ? LOCK_SH : LOCK_EX, &lock))
+        return false;
+    bool opened = open_file(store, folder, exists);
+    if (lock >= 0)
+        close(lock);
+    /* Closing a corrupt file would write its log into it, so it stays open for store_set_aside. */
+    if (!opened && store->trouble != TROUBLE_CORRUPT)
+        store_close(store);
+    return opened;
+}
+
+/* SQLite neither checkpoints nor deletes the log of a file that has moved, so closing cannot harm the file
+ * that now has the name. */
+void store_close(store_t *store) {
+    if (store->sqlite && store->trouble == TROUBLE_CORRUPT)
+        sqlite3_db_config(store->sqlite, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1, NULL);
+    for (int slot = 0; slot < STORE_MAX_STATEMENTS; slot++)
+        sqlite3_finalize(store->prepared[slot].statement);
+    memset(store->prepared, 0, sizeof store->prepared);
+    sqlite3_close(store->sqlite);
+    store->sqlite = NULL;
+}
+
+bool store_begin(store_t *store) {
+    if (store->read_only)
+        return refuse(store, TROUBLE_READ_ONLY, "is read-only");
+    /* A newer release may have converted the file since it was opened. */
+    bool empty = false;
+    if (execute(store, "BEGIN IMMEDIATE") && identify(store, &empty))
+        return true;
+    store_rollback(store);
+    return false;
+}
+
+/* Syncing after the commit, not within it, keeps the write lock for microseconds instead of milliseconds. */
+static bool sync_log(store_t *store) {
+    sqlite3_file *log = NULL;
+    sqlite3_file_control(store->sqlite, "main", SQLITE_FCNTL_JOURNAL_POINTER, &log);
+    if (!log || !log->pMethods || log->pMethods->xSync(log, SQLITE_SYNC_NORMAL) == SQLITE_OK)
+        return true;
+    return refuse(store, TROUBLE_IO, "cannot be synced to the disk");
+}
+
+bool store_commit(store_t *store) {
+    if (!execute(store, "COMMIT")) {
+        store_rollback(store);
+        return false;
+    }
+    if (store->write_ahead && !sync_log(store))
+        return false;
+    return !has_moved(store) || refuse(store, TROUBLE_LOCKED, "was replaced while it was being written");
+}
+
+void store_rollback(store_t *store) {
+    if (store->sqlite && !sqlite3_get_autocommit(store->sqlite))
+        sqlite3_exec(store->sqlite, "ROLLBACK", NULL, NULL, NULL);
+}
+
+void store_checkpoint(store_t *store) {
+    if (store->write_ahead && !store->read_only)
+        sqlite3_wal_checkpoint_v2(store->sqlite, "main", SQLITE_CHECKPOINT_PASSIVE, NULL, NULL);
+}
+
+bool store_check(store_t *store) {
+    sqlite3_stmt *statement = store_statement(store, "PRAGMA integrity_check(1)");
+    if (!statement)
+        return false;
+    bool sound = sqlite3_step(statement) == SQLITE_ROW || store_failed(store);
+    const char *verdict = sound ? (const char *)sqlite3_column_text(statement, 0) : NULL;
+    if (verdict && strcmp(verdict, "ok") != 0) {
+        const char *last_line = strrchr(verdict, '\n');
+        sound = refuse(store, TROUBLE_CORRUPT, "is corrupt: %s", last_line ? last_line + 1 : verdict);
+    }
+    sqlite3_reset(statement);
+    return sound;
+}
+
+/* The log goes first: left under the old name, the next database would take it for its own. */
+static bool rename_files(store_t *store, char *aside, size_t aside_size) {
+    const char *path = sqlite3_db_filename(store->sqlite, "main");
+    char stamp[32];
+    struct tm now;
+    strftime(stamp, sizeof stamp, "%Y%m%dT%H%M%SZ", gmtime_r(&(time_t){time(NULL)}, &now));
+    snprintf(aside, aside_size, "%s.corrupt-%s", path, stamp);
+    for (int serial = 2; access(aside, F_OK) == 0; serial++)
+        snprintf(aside, aside_size, "%s.corrupt-%s-%d", path, stamp, serial);
+
+    static const char *const suffixes[] = {"-wal", "-shm", "-journal", ""};
+    for (size_t i = 0; i < sizeof suffixes / sizeof *suffixes; i++) {
+        char from[PATH_MAX], to[PATH_MAX];
+        snprintf(from, sizeof from, "%s%s", path, suffixes[i]);
+        snprintf(to, sizeof to, "%s%s", aside, suffixes[i]);
+        if (rename(from, to) != 0 && errno != ENOENT)
+            return refuse(store, TROUBLE_CORRUPT, "is corrupt, and cannot be moved: %s", strerror(errno));
+    }
+    return true;
+}
+
+bool store_set_aside(store_t *store, char *aside, size_t aside_size) {
+    aside[0] = '\0';
+    if (store->read_only)
+        return refuse(store, TROUBLE_CORRUPT, "is corrupt, and read-only");
+    if (!has_moved(store) && store_check(store))
+        return refuse(store, TROUBLE_IO, "gave a read error that did not repeat");
+    char folder[PATH_MAX];
+    folder_of(store->path, folder);
+    int lock = -1;
+    if (store->trouble != TROUBLE_CORRUPT || !lock_folder(store, folder, LOCK_EX, &lock))
+        return false;
+    bool gone = has_moved(store) || rename_files(store, aside, aside_size);
+    if (lock >= 0)
+        close(lock);
+    store_close(store);
+    return gone;
+}
