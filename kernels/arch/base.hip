@@ -3,6 +3,7 @@
 //   types.hip     element types, pack_t, convert
 //   math.hip      uncontracted arithmetic, square_root, exponential, logarithm
 //   here          threads, barriers, shuffles, atomics
+// matrix.hip (matrix instructions) and memory.hip (padded loads, asynchronous copies) build on this.
 #include "kernels/arch/math.hip"
 
 constexpr int wave_size = CKD_WAVE_SIZE;

@@ -58,6 +58,11 @@ CKD_DEVICE int i32_from(double value) {
     return value == value ? __double2int_rn(value) : 0;
 }
 
+CKD_DEVICE u32_t round_to_tf32(u32_t bits) {
+    asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(__uint_as_float(bits)));
+    return bits;
+}
+
 CKD_DEVICE void device_fence() {
     asm volatile("fence.acq_rel.gpu;" ::: "memory");
 }
@@ -110,8 +115,8 @@ CKD_MMA(mma_tf32, float, "+f", "m16n8k8.row.col.f32.tf32.tf32.f32")
 CKD_MMA(mma_i8, int, "+r", "m16n8k32.row.col.s32.s8.s8.s32")
 
 // Copies 4, 8 or 16 bytes; if not `valid`, writes zeros and reads nothing.
-template <int Bytes> CKD_DEVICE void cp_async(void *shared, const void *global, bool valid) {
-    if constexpr (Bytes == 16)
+template <int Bytes, bool ReadAgain> CKD_DEVICE void cp_async(void *shared, const void *global, bool valid) {
+    if constexpr (Bytes == 16 && !ReadAgain)
         asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(shared)),
                      "l"(global), "r"(valid ? 16 : 0)
                      : "memory");

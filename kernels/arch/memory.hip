@@ -1,0 +1,104 @@
+// Reading global memory with zeros for padding, into registers or straight into shared memory.
+#include "kernels/arch/base.hip"
+
+#define CKD_BUFFER_LOADS (CKD_CDNA || CKD_RDNA)
+
+#if CKD_BUFFER_LOADS && !defined(CKD_SIMULATOR)
+namespace amd {
+
+typedef int i32x2_t __attribute__((vector_size(8)));
+typedef int i32x4_t __attribute__((vector_size(16)));
+
+// The intrinsics by name, because only recent compilers have builtins for them.
+#define CKD_BUFFER_LOAD(type, suffix)                                                                        \
+    __attribute__((device))                                                                                  \
+    type buffer_load_##suffix(i32x4_t resource, int offset, int scalar_offset,                               \
+                              int cache) __asm("llvm.amdgcn.raw.buffer.load." #suffix)
+CKD_BUFFER_LOAD(char, i8);
+CKD_BUFFER_LOAD(short, i16);
+CKD_BUFFER_LOAD(int, i32);
+CKD_BUFFER_LOAD(i32x2_t, v2i32);
+CKD_BUFFER_LOAD(i32x4_t, v4i32);
+
+// Gives zeros for an offset past `size`.
+template <typename Value> CKD_DEVICE Value buffer_load(const char *data, u32_t size, u32_t offset) {
+    constexpr int untyped_and_checked = CKD_CDNA ? 0x00020000 : 0x31004000;
+    const i32x4_t resource = {uniform((int)(u64_t)data), uniform((int)((u64_t)data >> 32 & 0xFFFF)),
+                              uniform((int)size), untyped_and_checked};
+    if constexpr (sizeof(Value) == 1)
+        return bit_cast<Value>(buffer_load_i8(resource, offset, 0, 0));
+    else if constexpr (sizeof(Value) == 2)
+        return bit_cast<Value>(buffer_load_i16(resource, offset, 0, 0));
+    else if constexpr (sizeof(Value) == 4)
+        return bit_cast<Value>(buffer_load_i32(resource, offset, 0, 0));
+    else if constexpr (sizeof(Value) == 8)
+        return bit_cast<Value>(buffer_load_v2i32(resource, offset, 0, 0));
+    else
+        return bit_cast<Value>(buffer_load_v4i32(resource, offset, 0, 0));
+}
+
+} // namespace amd
+#elif CKD_BUFFER_LOADS
+namespace amd {
+
+template <typename Value> CKD_DEVICE Value buffer_load(const char *data, u32_t size, u32_t offset) {
+    return (u64_t)offset + sizeof(Value) <= size ? *(const Value *)(data + offset) : Value{};
+}
+
+} // namespace amd
+#endif
+
+// Whether copy() of that many bytes returns before they have arrived.
+template <int Bytes> constexpr bool copies_in_background = CKD_NVIDIA &&Bytes >= 4;
+
+// Read-only memory, the same for all lanes of a wave. Offset is u32_t if `size` is below 2^31, and otherwise
+// u64_t. Offsets are in bytes, and aligned to what is read; if not `valid` they may be anything, and the
+// result is zeros.
+template <typename Offset = u32_t> struct buffer_t {
+    const char *data;
+    Offset size;
+
+    // A Value has 1, 2, 4, 8 or 16 bytes.
+    template <typename Value> CKD_DEVICE Value load(Offset offset, bool valid) const {
+#if CKD_BUFFER_LOADS
+        if constexpr (sizeof(Offset) == 4)
+            return amd::buffer_load<Value>(data, size, valid ? offset : 0x80000000u);
+#endif
+        // As integers, or compilers would split the load into its elements.
+        using bits_t = choose_t<sizeof(Value) == 1, u8_t,
+                                choose_t<sizeof(Value) == 2, u16_t, pack_t<u32_t, (sizeof(Value) + 3) / 4>>>;
+        bits_t bits = {};
+        if (valid)
+            bits = *(const bits_t *)(data + offset);
+        return bit_cast<Value>(bits);
+    }
+
+    // Into shared memory. Other threads see the bytes after commit_copies, wait_for_copies and a barrier.
+    // `ReadAgain` keeps them in the first-level cache.
+    template <int Bytes, bool ReadAgain = false>
+    CKD_DEVICE void copy(void *shared, Offset offset, bool valid) const {
+#if CKD_NVIDIA
+        if constexpr (copies_in_background<Bytes>)
+            ptx::cp_async<Bytes, ReadAgain>(shared, data + offset, valid);
+        else
+#endif
+        {
+            using value_t = choose_t < Bytes<4, pack_t<u8_t, Bytes>, pack_t<u32_t, (Bytes + 3) / 4>>;
+            *(value_t *)shared = load<value_t>(offset, valid);
+        }
+    }
+};
+
+// Closes this thread's current group of copies, which may be empty.
+CKD_DEVICE void commit_copies() {
+#if CKD_NVIDIA
+    ptx::cp_async_commit();
+#endif
+}
+
+// Waits for all of this thread's groups but the latest `Pending`.
+template <int Pending = 0> CKD_DEVICE void wait_for_copies() {
+#if CKD_NVIDIA
+    ptx::cp_async_wait<Pending>();
+#endif
+}
