@@ -249,14 +249,17 @@ typedef enum {
     CKD_NEVER       /* only predict */
 } ckd_policy_t;
 
-/* The end of one instance's trial. */
+typedef enum {
+    CKD_NO_SURVEY,
+    CKD_SURVEY_TIME, /* retune, timing and checking every supporting instance */
+    CKD_SURVEY_CHECK /* only check them all, and store nothing */
+} ckd_survey_t;
+
 typedef struct {
     size_t size;
-    int done, total;
-    const char *instance;
-    double microseconds; /* 0 if it failed, or was dropped untimed */
-    ckd_status_t status;
-    const char *error; /* empty unless it failed */
+    int done, total;      /* instances */
+    const char *instance; /* the best so far */
+    double microseconds;  /* its time; 0 until one has been timed */
 } ckd_progress_t;
 
 typedef struct {
@@ -265,15 +268,25 @@ typedef struct {
     ckd_policy_t policy;
     int budget_ms;        /* stop trying instances after about this long; 0 for the daemon's default */
     bool retune;          /* ignore a stored record */
-    bool exhaustive;      /* retune, and time every supporting instance in full */
     bool limit_workspace; /* to max_workspace bytes */
     int64_t max_workspace;
+    ckd_survey_t survey;
+    uint32_t seed; /* of the data that instances are checked on */
     /* Called on the caller's thread. It may call ckd_interrupt, but nothing else on this connection. */
     void (*progress)(void *context, const ckd_progress_t *progress);
     void *context;
 } ckd_options_t;
 
 typedef enum { CKD_TUNED, CKD_DB, CKD_PREDICTED, CKD_NAMED } ckd_source_t;
+
+typedef struct {
+    char name[128];
+    int64_t workspace_bytes;
+    double cost_microseconds; /* a rough prediction */
+    double microseconds;      /* as a survey timed it, or 0 */
+    ckd_status_t status;      /* not CKD_OK if it failed in a survey */
+    char error[512];
+} ckd_instance_t;
 
 /* Of a sequence, only `microseconds`, `flops` and `bytes` are set. */
 typedef struct {
@@ -285,20 +298,22 @@ typedef struct {
     ckd_source_t source;
     int tried;   /* how many instances were timed to make the choice now */
     bool stored; /* the choice is safe in the database */
+    bool stale;  /* the record is from other kernels, or its tuning ran out of time */
     char instance[128];
     char note[512]; /* something that the user should know; usually empty */
+    /* From a survey, the fastest first; else NULL. Release it with free(). If every instance failed, so does
+     * the call, but this is still set. */
+    ckd_instance_t *instances;
+    int64_t instance_count;
 } ckd_result_t;
-
-typedef struct {
-    char name[128];
-    int64_t workspace_bytes;
-    double cost_microseconds; /* a rough prediction */
-} ckd_instance_t;
 
 /* The instances that support a problem, the most promising first. Nothing is run. `args` may be NULL. Release
  * the list with free(). */
 CKD_API ckd_status_t ckd_instances(ckd_t *ckd, const ckd_problem_t *problem, const ckd_args_t *args,
                                    ckd_instance_t **instances, int *count);
+
+/* Starts compiling for a problem that will be planned soon, and returns at once. `options` may be NULL. */
+CKD_API ckd_status_t ckd_prefetch(ckd_t *ckd, const ckd_problem_t *problem, const ckd_options_t *options);
 
 /* Running. Options and results may always be NULL. */
 

@@ -11,6 +11,9 @@ extern const char *const scalar_names[SCALAR_COUNT];
 typedef enum { POLICY_WAIT, POLICY_BACKGROUND, POLICY_NEVER, POLICY_COUNT } policy_t;
 extern const char *const policy_names[POLICY_COUNT];
 
+enum { SURVEY_KINDS = 3 };
+extern const char *const survey_names[SURVEY_KINDS]; /* NULL, "time", "check" */
+
 typedef enum { SOURCE_TUNED, SOURCE_DB, SOURCE_PREDICTED, SOURCE_NAMED, SOURCE_COUNT } source_t;
 extern const char *const source_names[SOURCE_COUNT];
 
