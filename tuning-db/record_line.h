@@ -1,0 +1,18 @@
+/* A record as one line of JSON: the form in which a database is exported. */
+#ifndef CKD_TUNING_DB_RECORD_LINE_H
+#define CKD_TUNING_DB_RECORD_LINE_H
+
+#include <stdio.h>
+
+#include "protocol/failure.h"
+#include "tuning-db/record.h"
+
+enum { RECORD_LINE_FORMAT = 1 };
+
+/* With its newline. Prints nothing, and returns false, if the record's problem is not one msgpack map. */
+bool record_line_print(FILE *out, const tuning_record_t *record);
+
+/* The caller frees the record. NULL on failure. */
+tuning_record_t *record_line_parse(const char *line, failure_t *failure);
+
+#endif
