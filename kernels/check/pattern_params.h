@@ -25,9 +25,12 @@ CKD_PATTERN_FUNCTION unsigned pattern_hash(unsigned key, long long index) {
     return bits ^ bits >> 16;
 }
 
+CKD_PATTERN_FUNCTION int pattern_pick(pattern_t pattern, long long index) {
+    return (int)((unsigned long long)pattern_hash(pattern.key, index) * pattern.span >> 32);
+}
+
 CKD_PATTERN_FUNCTION float pattern_value(pattern_t pattern, long long index) {
-    int pick = (int)((unsigned long long)pattern_hash(pattern.key, index) * pattern.span >> 32);
-    return (float)(pattern.low + pick) * pattern.step;
+    return (float)(pattern.low + pattern_pick(pattern, index)) * pattern.step;
 }
 
 #endif

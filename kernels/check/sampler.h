@@ -9,7 +9,7 @@ typedef struct {
     int64_t samples, terms;
 } sample_budget_t;
 
-#define SAMPLE_BUDGET_TUNING ((sample_budget_t){1 << 14, 1 << 25})
+#define SAMPLE_BUDGET_TUNING ((sample_budget_t){1 << 14, 1 << 24})
 #define SAMPLE_BUDGET_VERIFY ((sample_budget_t){1 << 18, 1 << 28})
 
 typedef struct {

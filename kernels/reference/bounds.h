@@ -14,6 +14,7 @@ typedef struct {
 
 bounds_t bounds_around(double value, double radius);
 bounds_t bounds_round(bounds_t bounds, dtype_t type);
+bounds_t bounds_wrap(bounds_t bounds); /* whole numbers, into an int32 */
 
 /* The furthest that a right answer lies from `from`. */
 double bounds_reach(bounds_t bounds, double from);
@@ -39,11 +40,15 @@ static inline void sum_add(sum_t *sum, double term) {
     sum->terms++;
 }
 
+void sum_add_bounds(sum_t *sum, bounds_t term);
+void sum_merge(sum_t *sum, const sum_t *part);
+
 /* About the largest partial total that any order of summation meets. */
 double sum_scale(const sum_t *sum);
 
-/* How far from the total a kernel may land that adds the terms in `arithmetic`, in any order. */
-double sum_error(const sum_t *sum, dtype_t arithmetic);
+/* How far from the total a kernel may land that adds the terms in `arithmetic`, in any order. Matrix
+ * cores are `truncating`: they round partial sums toward zero. */
+double sum_error(const sum_t *sum, dtype_t arithmetic, bool truncating);
 
 /* The relative error of one rounding. */
 static inline double unit_roundoff(dtype_t arithmetic) {

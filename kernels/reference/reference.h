@@ -57,6 +57,20 @@ static inline int64_t tensor_offset(const tensor_t *tensor, const int32_t at[AXE
     return offset;
 }
 
+/* A pixel is a position on N, D, H and W: all that one channel has. */
+static inline int64_t tensor_pixels(const tensor_t *tensor) {
+    return tensor->lengths[AXIS_N] * tensor->lengths[AXIS_D] * tensor->lengths[AXIS_H] *
+           tensor->lengths[AXIS_W];
+}
+
+static inline void position_from_pixel(const tensor_t *tensor, int64_t pixel, int32_t at[AXES]) {
+    for (int axis = AXIS_W; axis >= AXIS_D; axis--) {
+        at[axis] = (int32_t)(pixel % tensor->lengths[axis]);
+        pixel /= tensor->lengths[axis];
+    }
+    at[AXIS_N] = (int32_t)pixel;
+}
+
 /* Steps `at` to the next position in a box, last axis first. False, with `at` all zeros, after the last. */
 static inline bool next_position(int32_t at[AXES], const int64_t lengths[AXES]) {
     for (int axis = AXES - 1; axis >= 0; axis--) {

@@ -1,0 +1,262 @@
+/* Batchnorm, a channel at a time. Every quantity carries how far a correct kernel may miss it. */
+#include <math.h>
+#include <string.h>
+
+#include "kernels/allocate.h"
+#include "kernels/reference/operations.h"
+
+typedef struct {
+    double value, error;
+} measured_t;
+
+typedef struct {
+    const reference_t *reference;
+    int32_t at[AXES]; /* in the parameters */
+    double count, roundoff;
+    measured_t mean, variance, inv_std, dbias, dscale;
+} channel_t;
+
+/* Visits a channel's elements in runs along its longest axis. */
+typedef struct {
+    int64_t outer[AXES], length, done;
+    int32_t index[AXES], at[AXES];
+    int axis, count;
+} runs_t;
+
+static bool is_reduced(const problem_t *problem, int axis) {
+    return axis == AXIS_N || (axis >= AXIS_D && !problem->per_activation);
+}
+
+static runs_t runs_start(const problem_t *problem) {
+    runs_t runs = {.axis = AXIS_N};
+    for (int axis = 0; axis < AXES; axis++)
+        runs.outer[axis] = is_reduced(problem, axis) ? problem->tensors[SLOT_X].lengths[axis] : 1;
+    for (int axis = AXIS_D; axis < AXES; axis++)
+        runs.axis = runs.outer[axis] > runs.outer[runs.axis] ? axis : runs.axis;
+    runs.length = runs.outer[runs.axis];
+    runs.outer[runs.axis] = 1;
+    return runs;
+}
+
+static bool runs_next(runs_t *runs, const channel_t *channel) {
+    if (runs->done == runs->length) {
+        if (!next_position(runs->index, runs->outer))
+            return false;
+        runs->done = 0;
+    }
+    for (int axis = 0; axis < AXES; axis++)
+        runs->at[axis] = channel->at[axis] + runs->index[axis];
+    runs->at[runs->axis] += (int32_t)runs->done;
+    runs->count = (int)(runs->length - runs->done < RUN_LENGTH ? runs->length - runs->done : RUN_LENGTH);
+    runs->done += runs->count;
+    return true;
+}
+
+static double parameter(const channel_t *channel, slot_t slot) {
+    return read_element(channel->reference, slot, channel->at);
+}
+
+/* The means of x - center and of its square. */
+static void moments(const channel_t *channel, double center, double *first, double *second) {
+    double x[RUN_LENGTH], sum = 0, squares = 0;
+    for (runs_t runs = runs_start(channel->reference->problem); runs_next(&runs, channel);) {
+        read_run(channel->reference, SLOT_X, runs.at, runs.axis, 1, runs.count, x);
+        for (int i = 0; i < runs.count; i++) {
+            sum += x[i] - center;
+            squares += (x[i] - center) * (x[i] - center);
+        }
+    }
+    *first = sum / channel->count;
+    *second = squares / channel->count;
+}
+
+/* The variance's error grows with the mean only through the mean's own, so that a kernel which subtracts
+ * two large sums fails where the mean dwarfs the spread. */
+static void measure_statistics(channel_t *channel) {
+    double rough, rest, variance;
+    moments(channel, 0, &rough, &variance);
+    moments(channel, isfinite(rough) ? rough : 0, &rest, &variance);
+    double mean = isfinite(rough) ? rough + rest : rough;
+    variance = isfinite(rough) ? fmax(variance - rest * rest, 0) : NAN;
+
+    double relative = channel->roundoff * (16 + sqrt(channel->count) / 2), spread = sqrt(variance);
+    double mean_error = relative * (fabs(mean) + 4 * spread);
+    channel->mean = (measured_t){mean, mean_error};
+    channel->variance = (measured_t){variance, 4 * relative * variance + mean_error * (spread + mean_error)};
+}
+
+static void statistics_from_sums(channel_t *channel) {
+    double mean = parameter(channel, SLOT_SUM) / channel->count;
+    double mean_square = parameter(channel, SLOT_SUM_SQ) / channel->count;
+    double variance = mean_square - mean * mean;
+    channel->mean = (measured_t){mean, 4 * channel->roundoff * fabs(mean)};
+    channel->variance = (measured_t){variance < 0 ? 0 : variance, 12 * channel->roundoff * fabs(mean_square)};
+}
+
+static void find_statistics(channel_t *channel) {
+    const problem_t *problem = channel->reference->problem;
+    if (problem->op == OP_BN_BWD && problem_has(problem, SLOT_MEAN)) {
+        channel->mean.value = parameter(channel, SLOT_MEAN);
+        channel->inv_std.value = parameter(channel, SLOT_INV_STD);
+        return;
+    }
+    if (problem->op == OP_BN_INFER) {
+        channel->mean.value = parameter(channel, SLOT_RUNNING_MEAN);
+        channel->variance.value = parameter(channel, SLOT_RUNNING_VAR);
+    } else if (problem_has(problem, SLOT_SUM)) {
+        statistics_from_sums(channel);
+    } else {
+        measure_statistics(channel);
+    }
+    double eps = channel->reference->inputs->scalars[SCALAR_EPS];
+    measured_t variance = channel->variance;
+    double inv_std = 1 / sqrt(variance.value + eps);
+    double highest = 1 / sqrt(fmax(variance.value - variance.error, fmin(variance.value, 0)) + eps);
+    double lowest = 1 / sqrt(variance.value + variance.error + eps);
+    double error = fmax(highest - inv_std, inv_std - lowest) + 8 * channel->roundoff * inv_std;
+    channel->inv_std = (measured_t){inv_std, error};
+}
+
+/* (x - mean) * inv_std, or x * inv_std - mean * inv_std. */
+static measured_t normalise(const channel_t *channel, double x) {
+    measured_t mean = channel->mean, inv_std = channel->inv_std;
+    double error = (inv_std.value + inv_std.error) * mean.error + fabs(x - mean.value) * inv_std.error +
+                   4 * channel->roundoff * (fabs(x) + fabs(mean.value)) * fabs(inv_std.value);
+    return (measured_t){(x - mean.value) * inv_std.value, error};
+}
+
+static measured_t gradient(const channel_t *channel, double dy, const int32_t at[AXES]) {
+    const expr_t *expr = &channel->reference->problem->dy_expr;
+    if (expr->count == 0)
+        return (measured_t){dy, 0};
+    bounds_t bounds = apply_expr(channel->reference, expr, bounds_around(dy, 0), at);
+    return (measured_t){bounds.value, bounds_reach(bounds, bounds.value)};
+}
+
+static void find_gradients(channel_t *channel) {
+    const reference_t *reference = channel->reference;
+    double x[RUN_LENGTH], dy[RUN_LENGTH], mean = channel->mean.value, inv_std = channel->inv_std.value;
+    sum_t dbias = {0}, centred = {0};
+    for (runs_t runs = runs_start(reference->problem); runs_next(&runs, channel);) {
+        read_run(reference, SLOT_X, runs.at, runs.axis, 1, runs.count, x);
+        read_run(reference, SLOT_DY, runs.at, runs.axis, 1, runs.count, dy);
+        for (int i = 0; i < runs.count; i++, runs.at[runs.axis]++) {
+            measured_t g = gradient(channel, dy[i], runs.at);
+            sum_add(&dbias, g.value);
+            sum_add(&centred, g.value * (x[i] - mean));
+            dbias.uncertainty += g.error;
+            centred.uncertainty += g.error * fabs(x[i] - mean);
+        }
+    }
+    dtype_t arithmetic = problem_arithmetic(reference->problem);
+    channel->dbias = (measured_t){dbias.total, sum_error(&dbias, arithmetic, false)};
+    /* A kernel may centre x on an estimate of the mean, and correct the sum afterwards. */
+    double spread = 1 / fabs(inv_std), rounded_mean = 4 * channel->roundoff * fabs(mean);
+    double error = sum_error(&centred, arithmetic, false) + 4 * channel->roundoff * sum_scale(&centred) +
+                   (channel->mean.error + rounded_mean) * sum_scale(&dbias) +
+                   (channel->mean.error > 0 ? 4 * spread * channel->dbias.error : 0);
+    channel->dscale = (measured_t){centred.total * inv_std, error * (fabs(inv_std) + channel->inv_std.error) +
+                                                                fabs(centred.total) * channel->inv_std.error};
+}
+
+static measured_t forward(const channel_t *channel, const int32_t at[AXES]) {
+    measured_t normal = normalise(channel, read_element(channel->reference, SLOT_X, at));
+    double scale = parameter(channel, SLOT_SCALE), bias = parameter(channel, SLOT_BIAS);
+    return (measured_t){scale * normal.value + bias,
+                        fabs(scale) * normal.error + 4 * channel->roundoff * fabs(bias)};
+}
+
+static measured_t backward(const channel_t *channel, const int32_t at[AXES]) {
+    measured_t normal = normalise(channel, read_element(channel->reference, SLOT_X, at));
+    measured_t g = gradient(channel, read_element(channel->reference, SLOT_DY, at), at);
+    double shift = channel->dbias.value / channel->count, slope = channel->dscale.value / channel->count;
+    double inner = g.value - shift - normal.value * slope;
+    double error = g.error + 2 * normal.error * fabs(slope) +
+                   (channel->dbias.error + (fabs(normal.value) + normal.error) * channel->dscale.error) /
+                       channel->count +
+                   8 * channel->roundoff * (fabs(g.value) + fabs(shift) + fabs(normal.value * slope));
+    measured_t inv_std = channel->inv_std;
+    double scale = parameter(channel, SLOT_SCALE);
+    return (measured_t){scale * inv_std.value * inner,
+                        fabs(scale) *
+                            ((fabs(inv_std.value) + inv_std.error) * error + inv_std.error * fabs(inner))};
+}
+
+static measured_t running(const channel_t *channel, slot_t slot) {
+    double old = parameter(channel, slot), momentum = channel->reference->inputs->scalars[SCALAR_MOMENTUM];
+    if (channel->count == 0)
+        return (measured_t){old, 0};
+    measured_t fresh = slot == SLOT_RUNNING_MEAN ? channel->mean : channel->variance;
+    double weight = momentum;
+    if (slot == SLOT_RUNNING_VAR && !channel->reference->problem->biased_variance && channel->count > 1)
+        weight *= channel->count / (channel->count - 1);
+    return (measured_t){(1 - momentum) * old + weight * fresh.value,
+                        fabs(weight) * fresh.error +
+                            6 * channel->roundoff * (fabs(old) + fabs(weight * fresh.value))};
+}
+
+static measured_t output(const channel_t *channel, const sample_t *sample) {
+    switch (sample->slot) {
+    case SLOT_Y:
+        return forward(channel, sample->at);
+    case SLOT_DX:
+        return backward(channel, sample->at);
+    case SLOT_MEAN:
+        return channel->mean;
+    case SLOT_INV_STD:
+        return channel->inv_std;
+    case SLOT_DSCALE:
+        return channel->dscale;
+    case SLOT_DBIAS:
+        return channel->dbias;
+    default:
+        return running(channel, sample->slot);
+    }
+}
+
+typedef struct {
+    const reference_t *reference;
+    sample_t *samples;
+    int64_t *starts; /* of each channel's samples, and the end of the last */
+} job_t;
+
+static void compute_channel(void *context, int64_t index) {
+    const job_t *job = context;
+    const problem_t *problem = job->reference->problem;
+    channel_t channel = {.reference = job->reference,
+                         .count = (double)reference_sum_length(problem),
+                         .roundoff = unit_roundoff(problem_arithmetic(problem))};
+    for (int axis = 0; axis < AXES; axis++)
+        channel.at[axis] = is_reduced(problem, axis) ? 0 : job->samples[job->starts[index]].at[axis];
+    if (channel.count > 0)
+        find_statistics(&channel);
+    if (channel.count > 0 && problem->op == OP_BN_BWD)
+        find_gradients(&channel);
+
+    for (int64_t i = job->starts[index]; i < job->starts[index + 1]; i++) {
+        sample_t *sample = &job->samples[i];
+        measured_t measured = output(&channel, sample);
+        bounds_t bounds = bounds_around(measured.value, measured.error);
+        if (sample->slot == SLOT_Y)
+            bounds = apply_expr(job->reference, &problem->epilogue, bounds, sample->at);
+        sample->expected = bounds_round(bounds, problem->tensors[sample->slot].type);
+    }
+}
+
+static bool same_channel(const problem_t *problem, const sample_t *a, const sample_t *b) {
+    for (int axis = 0; axis < AXES; axis++)
+        if (!is_reduced(problem, axis) && a->at[axis] != b->at[axis])
+            return false;
+    return true;
+}
+
+void reference_batchnorm(const reference_t *reference, sample_t *samples, int64_t count) {
+    job_t job = {reference, samples, allocate_zeroed((count + 1) * sizeof *job.starts)};
+    int64_t channels = 0;
+    for (int64_t i = 0; i < count; i++)
+        if (i == 0 || !same_channel(reference->problem, &samples[i - 1], &samples[i]))
+            job.starts[channels++] = i;
+    job.starts[channels] = count;
+    parallel_for(channels, reference->threads, compute_channel, &job);
+    free(job.starts);
+}

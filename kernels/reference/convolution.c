@@ -1,0 +1,301 @@
+/* acc is the sum of a * b over a channel or the batch, and over the pairs of positions that meet:
+ *     input = output * stride + tap * dilation - pad_left */
+#include <math.h>
+#include <string.h>
+
+#include "kernels/allocate.h"
+#include "kernels/reference/element.h"
+#include "kernels/reference/operations.h"
+
+/* One operand's elements in one sum: a box that starts at `first`. Loop 0 is the channel or the batch, and
+ * loops 1 to 3 are D, H and W. */
+enum { LOOPS = 1 + SPATIAL_AXES };
+
+typedef struct {
+    slot_t slot;
+    const expr_t *expr;
+    int32_t first[AXES];
+    int axes[LOOPS];
+    int64_t steps[LOOPS];
+} walk_t;
+
+typedef struct {
+    walk_t a, b;
+    int64_t counts[LOOPS];
+} terms_t;
+
+/* The values of i below `limit` for which 0 <= start + i * step < length. Returns how many. */
+static int64_t clip(int64_t start, int64_t step, int64_t length, int64_t limit, int64_t *first) {
+    *first = start >= 0 ? 0 : (-start + step - 1) / step;
+    int64_t end = start >= length ? 0 : (length - start + step - 1) / step;
+    if (end > limit)
+        end = limit;
+    return end > *first ? end - *first : 0;
+}
+
+static void set_loop(walk_t *walk, int loop, int64_t first, int64_t step) {
+    walk->first[walk->axes[loop]] = (int32_t)first;
+    walk->steps[loop] = step;
+}
+
+static int64_t common_divisor(int64_t a, int64_t b) {
+    while (b != 0) {
+        int64_t rest = a % b;
+        a = b;
+        b = rest;
+    }
+    return a;
+}
+
+static void find_spatial_terms(const problem_t *problem, int spatial, int64_t position, terms_t *terms) {
+    int loop = 1 + spatial, axis = AXIS_D + spatial;
+    int64_t inputs = problem->tensors[input_slot(problem->op)].lengths[axis];
+    int64_t taps = problem->tensors[filter_slot(problem->op)].lengths[axis];
+    int64_t outputs = problem->tensors[output_slot(problem->op)].lengths[axis];
+    int64_t stride = problem->stride[spatial], dilation = problem->dilation[spatial];
+    int64_t pad = problem->pad_left[spatial], first;
+    if (problem->op == OP_FWD) {
+        terms->counts[loop] = clip(position * stride - pad, dilation, inputs, taps, &first);
+        set_loop(&terms->a, loop, position * stride - pad + first * dilation, dilation);
+        set_loop(&terms->b, loop, first, 1);
+    } else if (problem->op == OP_BWD_WEIGHT) {
+        terms->counts[loop] = clip(position * dilation - pad, stride, inputs, outputs, &first);
+        set_loop(&terms->a, loop, position * dilation - pad + first * stride, stride);
+        set_loop(&terms->b, loop, first, 1);
+    } else { /* the taps that reach an input are evenly spaced */
+        int64_t common = common_divisor(stride, dilation);
+        for (int64_t tap = 0; tap < taps; tap++) {
+            int64_t scaled = position + pad - tap * dilation;
+            if (scaled < 0 || scaled % stride != 0 || scaled / stride >= outputs || terms->counts[loop]++ > 0)
+                continue;
+            set_loop(&terms->a, loop, scaled / stride, -dilation / common);
+            set_loop(&terms->b, loop, tap, stride / common);
+        }
+    }
+}
+
+/* `summed` is the axis of loop 0; the other of N and C stays at `fixed`. */
+static walk_t start_walk(slot_t slot, const expr_t *expr, int32_t group, int summed, int32_t fixed) {
+    walk_t walk = {.slot = slot, .expr = expr, .axes = {summed, AXIS_D, AXIS_H, AXIS_W}, .steps = {1}};
+    walk.first[AXIS_G] = group;
+    walk.first[summed == AXIS_C ? AXIS_N : AXIS_C] = fixed;
+    return walk;
+}
+
+static terms_t find_terms(const problem_t *problem, const int32_t at[AXES]) {
+    terms_t terms = {.counts = {0}};
+    if (problem->op == OP_FWD) {
+        terms.a = start_walk(SLOT_X, &problem->x_expr, at[AXIS_G], AXIS_C, at[AXIS_N]);
+        terms.b = start_walk(SLOT_W, &problem->w_expr, at[AXIS_G], AXIS_C, at[AXIS_C]);
+    } else if (problem->op == OP_BWD_DATA) {
+        terms.a = start_walk(SLOT_DY, &problem->dy_expr, at[AXIS_G], AXIS_C, at[AXIS_N]);
+        terms.b = start_walk(SLOT_W, &problem->w_expr, at[AXIS_G], AXIS_N, at[AXIS_C]);
+    } else {
+        terms.a = start_walk(SLOT_X, &problem->x_expr, at[AXIS_G], AXIS_N, at[AXIS_C]);
+        terms.b = start_walk(SLOT_DY, &problem->dy_expr, at[AXIS_G], AXIS_N, at[AXIS_N]);
+    }
+    terms.counts[0] = problem->tensors[terms.a.slot].lengths[terms.a.axes[0]];
+    for (int spatial = 0; spatial < SPATIAL_AXES; spatial++)
+        find_spatial_terms(problem, spatial, at[AXIS_D + spatial], &terms);
+    return terms;
+}
+
+/* A function in an operand's expression may land on either side of a rounding: hence the doubts. */
+typedef struct {
+    double values[RUN_LENGTH], doubts[RUN_LENGTH];
+} operand_run_t;
+
+static void read_operand(const reference_t *reference, const walk_t *walk, const int32_t index[LOOPS],
+                         int loop, int count, operand_run_t *run) {
+    int32_t at[AXES];
+    memcpy(at, walk->first, sizeof at);
+    for (int i = 0; i < LOOPS; i++)
+        at[walk->axes[i]] += (int32_t)(index[i] * walk->steps[i]);
+    int axis = walk->axes[loop];
+    read_run(reference, walk->slot, at, axis, walk->steps[loop], count, run->values);
+    memset(run->doubts, 0, count * sizeof(double));
+
+    dtype_t type = reference->problem->tensors[walk->slot].type;
+    for (int64_t i = 0, start = at[axis]; i < count && walk->expr->count > 0; i++) {
+        at[axis] = (int32_t)(start + i * walk->steps[loop]);
+        bounds_t operand = apply_expr(reference, walk->expr, bounds_around(run->values[i], 0), at);
+        operand = bounds_round(operand, type);
+        run->values[i] = operand.low == operand.high ? operand.low : element_round(type, operand.value);
+        run->doubts[i] = bounds_reach(operand, run->values[i]);
+    }
+}
+
+static sum_t add_terms(const reference_t *reference, const terms_t *terms) {
+    sum_t sum = {0};
+    int inner = 0;
+    int64_t outer_counts[AXES] = {1, 1, 1, 1, 1, 1};
+    for (int loop = 0; loop < LOOPS; loop++) {
+        if (terms->counts[loop] == 0)
+            return sum;
+        outer_counts[loop] = terms->counts[loop];
+        inner = terms->counts[loop] > terms->counts[inner] ? loop : inner;
+    }
+    outer_counts[inner] = 1;
+
+    bool doubtful = terms->a.expr->count > 0 || terms->b.expr->count > 0;
+    operand_run_t a, b;
+    int32_t index[AXES] = {0};
+    do {
+        for (int64_t done = 0; done < terms->counts[inner]; done += RUN_LENGTH) {
+            int count =
+                (int)(terms->counts[inner] - done < RUN_LENGTH ? terms->counts[inner] - done : RUN_LENGTH);
+            index[inner] = (int32_t)done;
+            read_operand(reference, &terms->a, index, inner, count, &a);
+            read_operand(reference, &terms->b, index, inner, count, &b);
+            for (int i = 0; i < count; i++)
+                sum_add(&sum, a.values[i] * b.values[i]);
+            for (int i = 0; i < count && doubtful; i++)
+                sum.uncertainty +=
+                    a.doubts[i] * (fabs(b.values[i]) + b.doubts[i]) + b.doubts[i] * fabs(a.values[i]);
+        }
+        index[inner] = 0;
+    } while (next_position(index, outer_counts));
+    return sum;
+}
+
+static bounds_t accumulator(const reference_t *reference, const int32_t at[AXES]) {
+    const problem_t *problem = reference->problem;
+    terms_t terms = find_terms(problem, at);
+    sum_t sum = add_terms(reference, &terms);
+    dtype_t operands = problem->tensors[terms.a.slot].type;
+    if (operands == DTYPE_I8)
+        return bounds_wrap(bounds_around(sum.total, sum.uncertainty));
+
+    double error = sum_error(&sum, DTYPE_F32, !reference->inputs->exact_sums);
+    if (problem->tf32 && operands == DTYPE_F32) /* each operand may be cut to 11 bits */
+        error += 0x1p-9 * fmin(sum.magnitudes, 2 * sum_scale(&sum));
+    if (dtype_is_fp8(operands)) /* Hopper keeps 14 bits of a run of fp8 products before it adds in f32 */
+        error += 0x1p-12 * (sum.magnitudes + sum_scale(&sum));
+    return bounds_around(sum.total, error);
+}
+
+typedef struct {
+    bounds_t stored, reduced;
+} element_t;
+
+static element_t compute_element(const reference_t *reference, const int32_t at[AXES]) {
+    const problem_t *problem = reference->problem;
+    dtype_t type = problem->tensors[result_slot(problem->op)].type;
+    bounds_t acc = accumulator(reference, at);
+    element_t element = {.stored = bounds_round(apply_expr(reference, &problem->epilogue, acc, at), type)};
+    if (problem->reduced.count > 0) {
+        element.reduced = apply_expr(reference, &problem->reduced, acc, at);
+    } else {
+        element.reduced = element.stored;
+        element.reduced.value = element_round(type, element.stored.value);
+    }
+    element.reduced = bounds_round(element.reduced, DTYPE_F32);
+    return element;
+}
+
+typedef struct {
+    const reference_t *reference;
+    sample_t *samples;
+    bounds_t *reduced; /* beside each sample of the result, if the problem has an amax */
+} result_job_t;
+
+static void compute_sample(void *context, int64_t index) {
+    result_job_t *job = context;
+    sample_t *sample = &job->samples[index];
+    if (sample->slot != result_slot(job->reference->problem->op))
+        return;
+    element_t element = compute_element(job->reference, sample->at);
+    sample->expected = element.stored;
+    if (job->reduced)
+        job->reduced[index] = element.reduced;
+}
+
+static bounds_t largest_magnitude(const result_job_t *job, int64_t count) {
+    const problem_t *problem = job->reference->problem;
+    bounds_t amax = {0};
+    int64_t seen = 0;
+    for (int64_t i = 0; i < count; i++) {
+        if (job->samples[i].slot != result_slot(problem->op))
+            continue;
+        bounds_t value = job->reduced[i];
+        if (value.low > value.high)
+            return value; /* NaN for certain */
+        amax.value = fmax(amax.value, fabs(value.value));
+        amax.low = fmax(amax.low, fmax(value.low, -value.high));
+        amax.high = fmax(amax.high, fmax(value.high, -value.low));
+        amax.maybe_nan |= value.maybe_nan;
+        seen++;
+    }
+    if (seen < tensor_elements(&problem->tensors[result_slot(problem->op)])) {
+        amax.high = INFINITY;
+        amax.maybe_nan |= problem->epilogue.count > 0 || problem->reduced.count > 0;
+    }
+    return amax;
+}
+
+enum { CHANNEL_PARTS = 64, TERMS_WORTH_THREADS = 1 << 18 };
+
+typedef struct {
+    const reference_t *reference;
+    int32_t group, channel;
+    int64_t elements;
+    sum_t sums[CHANNEL_PARTS], squares[CHANNEL_PARTS];
+} channel_job_t;
+
+static void sum_channel_part(void *context, int64_t part) {
+    channel_job_t *job = context;
+    const tensor_t *result = &job->reference->problem->tensors[result_slot(job->reference->problem->op)];
+    sum_t sum = {0}, squares = {0};
+    for (int64_t i = job->elements * part / CHANNEL_PARTS; i < job->elements * (part + 1) / CHANNEL_PARTS;
+         i++) {
+        int32_t at[AXES] = {[AXIS_G] = job->group, [AXIS_C] = job->channel};
+        position_from_pixel(result, i, at);
+        bounds_t term = compute_element(job->reference, at).reduced;
+        double reach = bounds_reach(term, term.value);
+        sum_add_bounds(&sum, term);
+        sum_add(&squares, term.value * term.value);
+        squares.uncertainty += reach * (2 * fabs(term.value) + reach);
+    }
+    job->sums[part] = sum;
+    job->squares[part] = squares;
+}
+
+/* Leaves the totals in part 0. */
+static void sum_channel(channel_job_t *job, const sample_t *sample) {
+    const problem_t *problem = job->reference->problem;
+    job->group = sample->at[AXIS_G];
+    job->channel = sample->at[AXIS_C];
+    job->elements = tensor_pixels(&problem->tensors[result_slot(problem->op)]);
+    bool large = (double)job->elements * (double)reference_sum_length(problem) > TERMS_WORTH_THREADS;
+    parallel_for(CHANNEL_PARTS, large ? job->reference->threads : 1, sum_channel_part, job);
+    for (int part = 1; part < CHANNEL_PARTS; part++) {
+        sum_merge(&job->sums[0], &job->sums[part]);
+        sum_merge(&job->squares[0], &job->squares[part]);
+    }
+}
+
+static bounds_t channel_total(const sum_t *sum) {
+    /* Where a term is not finite, a doubt about another's sign or size may turn infinity into NaN. */
+    if (!isfinite(sum->uncertainty) || (sum->magnitudes > 0x1p127 && !isnan(sum->total)))
+        return (bounds_t){sum->total, -INFINITY, INFINITY, true};
+    return bounds_round(bounds_around(sum->total, sum_error(sum, DTYPE_F32, false)), DTYPE_F32);
+}
+
+void reference_convolution(const reference_t *reference, sample_t *samples, int64_t count) {
+    result_job_t results = {reference, samples, NULL};
+    if (problem_has(reference->problem, SLOT_AMAX))
+        results.reduced = allocate_zeroed(count * sizeof *results.reduced);
+    parallel_for(count, reference->threads, compute_sample, &results);
+
+    channel_job_t channel = {.reference = reference, .group = -1};
+    for (sample_t *sample = samples; sample < samples + count; sample++) {
+        if (sample->slot == SLOT_AMAX && results.reduced)
+            sample->expected = largest_magnitude(&results, count);
+        if (sample->slot != SLOT_SUM && sample->slot != SLOT_SUM_SQ)
+            continue;
+        if (sample->at[AXIS_G] != channel.group || sample->at[AXIS_C] != channel.channel)
+            sum_channel(&channel, sample);
+        sample->expected = channel_total(sample->slot == SLOT_SUM ? channel.sums : channel.squares);
+    }
+    free(results.reduced);
+}

@@ -1,0 +1,30 @@
+/* What the files of the reference share. */
+#ifndef CKD_KERNELS_REFERENCE_OPERATIONS_H
+#define CKD_KERNELS_REFERENCE_OPERATIONS_H
+
+#include "kernels/reference/reference.h"
+
+enum { RUN_LENGTH = 256 }; /* elements read at a time */
+
+typedef struct {
+    const problem_t *problem;
+    const reference_inputs_t *inputs;
+    int threads;
+} reference_t;
+
+void reference_convolution(const reference_t *reference, sample_t *samples, int64_t count);
+void reference_batchnorm(const reference_t *reference, sample_t *samples, int64_t count);
+
+double read_element(const reference_t *reference, slot_t slot, const int32_t at[AXES]);
+
+/* `count` elements from `at` on, `step` apart along `axis`. */
+void read_run(const reference_t *reference, slot_t slot, const int32_t at[AXES], int axis, int64_t step,
+              int count, double *values);
+
+/* Applies one of the problem's expressions to `value`, with the tensors that it names read at `at`. */
+bounds_t apply_expr(const reference_t *reference, const expr_t *expr, bounds_t value, const int32_t at[AXES]);
+
+/* Calls `body` once for each index below `count`, on up to `threads` threads. */
+void parallel_for(int64_t count, int threads, void (*body)(void *context, int64_t index), void *context);
+
+#endif

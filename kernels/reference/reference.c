@@ -1,0 +1,124 @@
+#include "kernels/reference/reference.h"
+
+#include <pthread.h>
+#include <stdatomic.h>
+#include <string.h>
+
+#include "kernels/reference/element.h"
+#include "kernels/reference/operations.h"
+
+static void read_memory(const void *context, slot_t slot, int64_t first, int64_t step, int count,
+                        double *values) {
+    const host_tensors_t *host = context;
+    for (int i = 0; i < count; i++)
+        values[i] = element_load(host->problem->tensors[slot].type, host->tensors[slot], first + i * step);
+}
+
+reference_inputs_t reference_inputs_in_memory(const host_tensors_t *tensors,
+                                              const double scalars[SCALAR_COUNT]) {
+    reference_inputs_t inputs = {.read = read_memory, .context = tensors};
+    memcpy(inputs.scalars, scalars, sizeof inputs.scalars);
+    return inputs;
+}
+
+void read_run(const reference_t *reference, slot_t slot, const int32_t at[AXES], int axis, int64_t step,
+              int count, double *values) {
+    const tensor_t *tensor = &reference->problem->tensors[slot];
+    reference->inputs->read(reference->inputs->context, slot, tensor_offset(tensor, at),
+                            step * tensor->strides[axis], count, values);
+}
+
+double read_element(const reference_t *reference, slot_t slot, const int32_t at[AXES]) {
+    double value;
+    read_run(reference, slot, at, AXIS_W, 0, 1, &value);
+    return value;
+}
+
+bounds_t apply_expr(const reference_t *reference, const expr_t *expr, bounds_t value,
+                    const int32_t at[AXES]) {
+    expr_inputs_t inputs;
+    inputs.scalars = reference->inputs->scalars;
+    for (int i = 0; i < expr->count; i++)
+        if (expr->nodes[i].kind == EXPR_TENSOR)
+            inputs.tensors[expr->nodes[i].index] = read_element(reference, expr->nodes[i].index, at);
+    return bounds_interpret(expr, value, &inputs, problem_arithmetic(reference->problem));
+}
+
+typedef struct {
+    _Atomic int64_t next;
+    int64_t count, chunk;
+    void (*body)(void *context, int64_t index);
+    void *context;
+} loop_t;
+
+static void *run_chunks(void *argument) {
+    loop_t *loop = argument;
+    for (int64_t first; (first = atomic_fetch_add(&loop->next, loop->chunk)) < loop->count;)
+        for (int64_t index = first; index < first + loop->chunk && index < loop->count; index++)
+            loop->body(loop->context, index);
+    return NULL;
+}
+
+void parallel_for(int64_t count, int threads, void (*body)(void *context, int64_t index), void *context) {
+    enum { MAX_HELPERS = 63, CHUNKS = 1024 };
+    loop_t loop = {.count = count, .chunk = count / CHUNKS + 1, .body = body, .context = context};
+    pthread_t helpers[MAX_HELPERS];
+    int started = 0;
+    while (started + 1 < threads && started + 1 < count && started < MAX_HELPERS &&
+           pthread_create(&helpers[started], NULL, run_chunks, &loop) == 0)
+        started++;
+    run_chunks(&loop);
+    while (started > 0)
+        pthread_join(helpers[--started], NULL);
+}
+
+void reference_compute(const problem_t *problem, const reference_inputs_t *inputs, sample_t *samples,
+                       int64_t count, int threads) {
+    reference_t reference = {problem, inputs, threads};
+    if (op_is_conv(problem->op))
+        reference_convolution(&reference, samples, count);
+    else
+        reference_batchnorm(&reference, samples, count);
+}
+
+bool reference_writes(const problem_t *problem, slot_t slot) {
+    if (!problem_has(problem, slot))
+        return false;
+    switch (slot) {
+    case SLOT_AMAX:
+    case SLOT_SUM:
+    case SLOT_SUM_SQ:
+        return op_is_conv(problem->op);
+    case SLOT_MEAN:
+    case SLOT_INV_STD:
+    case SLOT_RUNNING_MEAN:
+    case SLOT_RUNNING_VAR:
+        return problem->op == OP_BN_TRAIN;
+    default:
+        return slot == result_slot(problem->op) || slot == SLOT_DSCALE || slot == SLOT_DBIAS;
+    }
+}
+
+bool reference_reads(const problem_t *problem, slot_t slot) {
+    return problem_has(problem, slot) &&
+           (!reference_writes(problem, slot) || slot == SLOT_RUNNING_MEAN || slot == SLOT_RUNNING_VAR);
+}
+
+static int64_t positions(const tensor_t *tensor) {
+    return tensor->lengths[AXIS_D] * tensor->lengths[AXIS_H] * tensor->lengths[AXIS_W];
+}
+
+int64_t reference_sum_length(const problem_t *problem) {
+    const tensor_t *filter = &problem->tensors[filter_slot(problem->op)];
+    const tensor_t *output = &problem->tensors[output_slot(problem->op)];
+    switch (problem->op) {
+    case OP_FWD:
+        return filter->lengths[AXIS_C] * positions(filter);
+    case OP_BWD_DATA:
+        return output->lengths[AXIS_C] * positions(filter);
+    case OP_BN_INFER:
+        return 1;
+    default:
+        return output->lengths[AXIS_N] * (problem->per_activation ? 1 : positions(output));
+    }
+}
