@@ -117,7 +117,7 @@ template <typename T, bool IsB, int DepthBytes> struct fragment_t {
 
     // The instruction would truncate, which biases long sums.
     CKD_DEVICE fragment_t rounded() {
-#if CKD_PTX
+#if CKD_NVIDIA
         if constexpr (same_type<T, tf32_t>) {
             CKD_UNROLL
             for (u32_t &word : words.elements)

@@ -1,0 +1,38 @@
+find_path(CKD_HIP_INCLUDE hip/hip_runtime_api.h HINTS ENV ROCM_PATH /opt/rocm PATH_SUFFIXES include)
+find_program(CKD_SIMULATOR_CLANG clang++-22)
+if(NOT CKD_HIP_INCLUDE OR NOT CKD_SIMULATOR_CLANG OR NOT CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
+  add_test(NAME simulator COMMAND sh -c "echo 'needs x86-64, libamdhip64-dev, clang-22 and lld-22'; exit 77")
+  set_tests_properties(simulator PROPERTIES SKIP_RETURN_CODE 77)
+  return()
+endif()
+
+set(CKD_SIMULATOR_FOLDER ${PROJECT_BINARY_DIR}/tests/simulator)
+set(CKD_SIMULATOR_LIBRARY ${CKD_SIMULATOR_FOLDER}/libsimulated_amdhip64.so)
+
+# The machine runs on its fibers' stacks, which the sanitizers' runtimes know nothing of, and must be quick.
+add_library(simulator_machine OBJECT machine/checks.c machine/matrix.c machine/scheduler.c machine/transfers.c)
+target_compile_options(simulator_machine PRIVATE -O2 -march=x86-64-v3 -fno-sanitize=all -fno-strict-aliasing
+                                                 -fno-semantic-interposition -fcf-protection=none)
+
+add_library(simulated_amdhip64 SHARED runtime/device.c runtime/memory.c runtime/modules.c runtime/streams.c)
+target_include_directories(simulated_amdhip64 SYSTEM PUBLIC ${CKD_HIP_INCLUDE})
+target_compile_definitions(simulated_amdhip64 PUBLIC __HIP_PLATFORM_AMD__)
+target_link_libraries(simulated_amdhip64 PRIVATE simulator_machine Threads::Threads ${CMAKE_DL_LIBS} m)
+target_link_options(simulated_amdhip64 PRIVATE -Wl,-Bsymbolic)
+
+add_library(simulated_nvrtc SHARED compiler/nvrtc.c)
+target_compile_definitions(simulated_nvrtc PRIVATE CKD_SIMULATOR_COMPILER="${CKD_SIMULATOR_FOLDER}/clang")
+set_target_properties(simulated_nvrtc PROPERTIES OUTPUT_NAME nvrtc SOVERSION 13)
+set_target_properties(simulated_amdhip64 simulated_nvrtc PROPERTIES LIBRARY_OUTPUT_DIRECTORY
+                                                                    ${CKD_SIMULATOR_FOLDER})
+add_custom_target(simulator DEPENDS simulated_amdhip64 simulated_nvrtc)
+
+# Cached kernels are only good for the stand-in compiler that built them.
+set(CKD_SIMULATOR_VERSION "")
+foreach(file compiler/builtins.hip compiler/clang.in compiler/instrument.awk machine/abi.h)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${file})
+  file(SHA1 ${CMAKE_CURRENT_SOURCE_DIR}/${file} hash)
+  string(SHA1 CKD_SIMULATOR_VERSION "${CKD_SIMULATOR_VERSION}${hash}")
+endforeach()
+configure_file(compiler/clang.in ${CKD_SIMULATOR_FOLDER}/clang @ONLY)
+configure_file(simulate.in ${CKD_SIMULATOR_FOLDER}/simulate @ONLY)
