@@ -29,6 +29,7 @@ if(CKD_SANITIZE)
 endif()
 
 add_subdirectory(protocol)
+add_subdirectory(client)
 add_subdirectory(kernels)
 add_subdirectory(tuning-db)
 

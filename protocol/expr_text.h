@@ -18,7 +18,19 @@ typedef struct {
  */
 expr_scope_t expr_scope(slot_t slot, slot_t named);
 
-/* Leaves `integer` unset. The message starts with `field`, and gives the column. A bare value has no nodes.
+/* A problem's expressions, in a fixed order. */
+enum { PROBLEM_EXPRESSIONS = 5 };
+
+typedef struct {
+    const char *name; /* its key in a problem */
+    expr_scope_t scope;
+    const expr_t *expr;
+} expr_field_t;
+
+/* Named as the client names it, or else as the problem does. */
+expr_field_t problem_expression(const problem_t *problem, int index, bool as_client);
+
+/* Leaves `integer` unset. The message starts with `field`, and gives the column. Blank text has no nodes.
  */
 bool expr_parse(const char *text, const expr_scope_t *scope, const char *field, expr_t *expr,
                 failure_t *failure);

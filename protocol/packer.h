@@ -23,6 +23,7 @@ void pack_end(packer_t *packer); /* of the innermost map or array */
 
 void pack_nil(packer_t *packer, const char *key);
 void pack_bool(packer_t *packer, const char *key, bool value);
+void pack_flag(packer_t *packer, const char *key, bool value); /* only if it is true */
 void pack_int(packer_t *packer, const char *key, int64_t value);
 void pack_ints(packer_t *packer, const char *key, const int64_t *values, int count);
 void pack_double(packer_t *packer, const char *key, double value);

@@ -4,6 +4,11 @@
 
 #include "protocol/problem.h"
 
+/* The input whose type is the problem's. */
+static inline slot_t first_operand(op_t op) {
+    return op == OP_BWD_DATA ? SLOT_DY : SLOT_X;
+}
+
 /* Both are true of running statistics in training, and false of a tensor that the problem lacks. */
 bool problem_reads(const problem_t *problem, slot_t slot);
 bool problem_writes(const problem_t *problem, slot_t slot);
