@@ -2,6 +2,7 @@
 #ifndef CKD_DAEMON_BASE_H
 #define CKD_DAEMON_BASE_H
 
+#include <sched.h>
 #include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
@@ -14,6 +15,11 @@ static inline int64_t now_ns(void) {
     struct timespec time;
     clock_gettime(CLOCK_MONOTONIC, &time);
     return (int64_t)time.tv_sec * NS_PER_S + time.tv_nsec;
+}
+
+static inline int usable_processors(void) {
+    cpu_set_t allowed;
+    return sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
 }
 
 /* Limits bound what clients can make these allocate. If the host still runs out, a new worker starts. */

@@ -45,6 +45,9 @@ bool compiler_is_pending(compiler_t *compiler, const target_t *target, const lau
 /* Blocks, and goes ahead of what was only prefetched. Call code_free afterwards, even on failure. */
 bool compiler_get(compiler_t *compiler, const target_t *target, const launch_t *launch, code_t *code,
                   failure_t *failure);
+/* Compiles afresh to PTX or AMD assembly, for people to read. Blocks. */
+bool compiler_listing(compiler_t *compiler, const target_t *target, const launch_t *launch, code_t *code,
+                      failure_t *failure);
 void code_free(code_t *code);
 
 /* For shutting down: makes every compiler_get fail with STATUS_CANCELLED, now and from now on. */

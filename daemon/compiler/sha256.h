@@ -1,0 +1,15 @@
+/* Names and checksums for the kernel cache. Clients choose constants in a kernel's source, so a weaker hash
+ * would let one of them make another's kernel collide with its own. */
+#ifndef CKD_DAEMON_COMPILER_SHA256_H
+#define CKD_DAEMON_COMPILER_SHA256_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+typedef struct {
+    uint8_t bytes[32];
+} digest_t;
+
+digest_t sha256(const void *data, size_t size);
+
+#endif

@@ -1,0 +1,222 @@
+#include "daemon/device/device.h"
+
+#include <ctype.h>
+#include <stdio.h>
+
+#include "daemon/base.h"
+#include "daemon/device/modules.h"
+
+enum { SPIN_NS = 200 * NS_PER_US, LONGEST_NAP_NS = NS_PER_MS };
+
+/* In the order of an automatic choice. */
+static const driver_t *const drivers[] = {&hip_driver, &cuda_driver, &host_driver};
+enum { DRIVER_COUNT = sizeof drivers / sizeof drivers[0], GPU_DRIVER_COUNT = DRIVER_COUNT - 1 };
+
+typedef struct {
+    int first, count; /* of drivers */
+    int index;
+} choice_t;
+
+static bool parse_name(const char *name, choice_t *choice) {
+    *choice = (choice_t){.count = DRIVER_COUNT};
+    if (!name || strcmp(name, "auto") == 0)
+        return true;
+    choice->count = GPU_DRIVER_COUNT;
+    if (strcmp(name, "gpu") == 0)
+        return true;
+    size_t length = strcspn(name, ":");
+    for (int i = 0; i < DRIVER_COUNT; i++) {
+        if (strlen(drivers[i]->name) != length || strncmp(name, drivers[i]->name, length) != 0)
+            continue;
+        *choice = (choice_t){.first = i, .count = 1};
+        if (!name[length])
+            return true;
+        char *end;
+        long index = strtol(name + length + 1, &end, 10);
+        choice->index = (int)index;
+        return isdigit((unsigned char)name[length + 1]) && !*end && index < 1024;
+    }
+    return false;
+}
+
+bool device_name_is_valid(const char *name) {
+    choice_t choice;
+    return parse_name(name, &choice);
+}
+
+static device_t *open_with(const driver_t *driver, int index, compiler_t *compiler, failure_t *failure) {
+    device_t *device = new_zeroed(1, sizeof *device);
+    device->driver = driver;
+    device->compiler = compiler;
+    device->info = (device_info_t){.driver = driver->name, .index = index};
+    pthread_mutex_init(&device->lock, NULL);
+    list_init(&device->modules);
+    if (driver->open(device, failure))
+        return device;
+    free(device);
+    return NULL;
+}
+
+device_t *device_open(const char *name, compiler_t *compiler, failure_t *failure) {
+    choice_t choice;
+    if (!parse_name(name, &choice)) {
+        failure_set(failure, STATUS_INVALID,
+                    "unknown device \"%s\": use hip, cuda or host (with :INDEX if wished), gpu or auto",
+                    name);
+        return NULL;
+    }
+    char reasons[sizeof((device_info_t *)0)->passed_over] = "";
+    for (int i = choice.first; i < choice.first + choice.count; i++) {
+        failure_t why_not;
+        device_t *device = open_with(drivers[i], choice.index, compiler, &why_not);
+        if (device) {
+            memcpy(device->info.passed_over, reasons, sizeof reasons);
+            return device;
+        }
+        size_t used = strlen(reasons);
+        snprintf(reasons + used, sizeof reasons - used, "%s%s: %s", used ? "; " : "", drivers[i]->name,
+                 why_not.message);
+    }
+    failure_set(failure, STATUS_DEVICE, "%s%s", choice.count > 1 ? "no GPU can be used. " : "", reasons);
+    return NULL;
+}
+
+void device_close(device_t *device) {
+    if (!device)
+        return;
+    modules_trim(device, 0);
+    device->driver->close(device);
+    free(device);
+}
+
+const device_info_t *device_info(const device_t *device) {
+    return &device->info;
+}
+
+void device_note_fault(device_t *device, const failure_t *fault) {
+    pthread_mutex_lock(&device->lock);
+    if (!device->faulted)
+        device->fault = *fault;
+    device->faulted = true;
+    pthread_mutex_unlock(&device->lock);
+}
+
+bool device_faulted(device_t *device, failure_t *why) {
+    bool faulted = device->faulted;
+    if (faulted && why)
+        *why = device->fault;
+    return faulted;
+}
+
+bool device_alloc(device_t *device, int64_t size, memory_t *memory, failure_t *failure) {
+    *memory = (memory_t){0};
+    if (size < 0 || size > device->info.memory_bytes)
+        return FAIL(failure, STATUS_NO_MEMORY, "cannot allocate %lld bytes: the device has %lld in all",
+                    (long long)size, (long long)device->info.memory_bytes);
+    uint64_t address;
+    if (!device->driver->alloc(device, size ? size : 1, &address, failure))
+        return false;
+    *memory = (memory_t){address, size, MEMORY_ALLOCATED};
+    return true;
+}
+
+bool device_import_handle(device_t *device, const uint8_t handle[DEVICE_HANDLE_SIZE], memory_t *memory,
+                          failure_t *failure) {
+    *memory = (memory_t){0};
+    if (!device->driver->import_handle)
+        return FAIL(failure, STATUS_UNSUPPORTED,
+                    "handle: the %s device cannot open a GPU's IPC handle; send a sealed memfd",
+                    device->info.driver);
+    return device->driver->import_handle(device, handle, memory, failure);
+}
+
+bool device_import_fd(device_t *device, int fd, int64_t size, memory_t *memory, failure_t *failure) {
+    *memory = (memory_t){0};
+    if (!device->driver->import_fd)
+        return FAIL(failure, STATUS_UNSUPPORTED,
+                    "fd: the %s device cannot map a file descriptor; send an IPC handle",
+                    device->info.driver);
+    return device->driver->import_fd(device, fd, size, memory, failure);
+}
+
+void device_release(device_t *device, memory_t *memory) {
+    if (!memory || memory->kind == MEMORY_NONE)
+        return;
+    device->driver->release(device, memory);
+    *memory = (memory_t){0};
+}
+
+int64_t device_free_bytes(device_t *device) {
+    return device->driver->free_bytes(device);
+}
+
+bool device_read(device_t *device, void *to, uint64_t from, int64_t bytes, failure_t *failure) {
+    return !bytes || device->driver->read(device, to, from, bytes, failure);
+}
+
+bool device_write(device_t *device, uint64_t to, const void *from, int64_t bytes, failure_t *failure) {
+    return !bytes || device->driver->write(device, to, from, bytes, failure);
+}
+
+bool device_fill(device_t *device, uint64_t to, uint8_t byte, int64_t bytes, failure_t *failure) {
+    return !bytes || device->driver->fill(device, to, byte, bytes, failure);
+}
+
+stream_t *stream_create(device_t *device, failure_t *failure) {
+    return device->driver->stream_create(device, failure);
+}
+
+void stream_destroy(device_t *device, stream_t *stream) {
+    if (stream)
+        device->driver->stream_destroy(device, stream);
+}
+
+bool stream_fill(device_t *device, stream_t *stream, uint64_t to, uint8_t byte, int64_t bytes,
+                 failure_t *failure) {
+    return !bytes || device->driver->stream_fill(device, stream, to, byte, bytes, failure);
+}
+
+bool stream_copy(device_t *device, stream_t *stream, uint64_t to, uint64_t from, int64_t bytes,
+                 failure_t *failure) {
+    return !bytes || device->driver->stream_copy(device, stream, to, from, bytes, failure);
+}
+
+bool stream_wait(device_t *device, stream_t *stream, failure_t *failure) {
+    return device->driver->stream_wait(device, stream, failure);
+}
+
+event_t *event_create(device_t *device, failure_t *failure) {
+    return device->driver->event_create(device, failure);
+}
+
+void event_destroy(device_t *device, event_t *event) {
+    if (event)
+        device->driver->event_destroy(device, event);
+}
+
+bool event_record(device_t *device, event_t *event, stream_t *stream, failure_t *failure) {
+    return device->driver->event_record(device, event, stream, failure);
+}
+
+event_state_t event_poll(device_t *device, event_t *event, failure_t *failure) {
+    return device->driver->event_poll(device, event, failure);
+}
+
+bool event_wait(device_t *device, event_t *event, double seconds, failure_t *failure) {
+    int64_t start = now_ns();
+    event_state_t state;
+    while ((state = event_poll(device, event, failure)) == EVENT_PENDING) {
+        int64_t waited = now_ns() - start;
+        if ((double)waited > seconds * NS_PER_S)
+            return FAIL(failure, STATUS_TIMEOUT, "the device did not finish within %g seconds", seconds);
+        /* Oversleeping then adds at most a sixteenth to the wait. */
+        struct timespec nap = {.tv_nsec = waited / 16 < LONGEST_NAP_NS ? waited / 16 : LONGEST_NAP_NS};
+        if (waited > SPIN_NS)
+            nanosleep(&nap, NULL);
+    }
+    return state == EVENT_DONE;
+}
+
+bool event_elapsed(device_t *device, event_t *start, event_t *end, double *microseconds, failure_t *failure) {
+    return device->driver->event_elapsed(device, start, end, microseconds, failure);
+}

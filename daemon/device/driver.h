@@ -1,0 +1,93 @@
+/* The table that each kind of device fills in. Private to this folder. */
+#ifndef CKD_DAEMON_DEVICE_DRIVER_H
+#define CKD_DAEMON_DEVICE_DRIVER_H
+
+#include <pthread.h>
+#include <stdatomic.h>
+
+#include "daemon/device/device.h"
+#include "daemon/list.h"
+
+enum { TENSOR_MAP_SIZE = 128, PARAMS_ALIGNMENT = 64 };
+
+/* A launch with nothing left to look up. */
+typedef struct {
+    const launch_t *launch;
+    void *function;
+    void *params;
+    uint64_t zeroed; /* LAUNCH_ZERO's address */
+} step_t;
+
+/* Most entries are those of device.h. Those marked optional may be NULL. */
+typedef struct {
+    const char *name;
+    /* Fills in `info` and `state`. Leaves nothing to close if it fails. */
+    bool (*open)(device_t *device, failure_t *failure);
+    void (*close)(device_t *device);
+
+    bool (*alloc)(device_t *device, int64_t size, uint64_t *address, failure_t *failure);
+    bool (*import_handle)(device_t *device, const uint8_t *handle, memory_t *memory,
+                          failure_t *failure); /* optional */
+    bool (*import_fd)(device_t *device, int fd, int64_t size, memory_t *memory,
+                      failure_t *failure); /* optional */
+    void (*release)(device_t *device, const memory_t *memory);
+    int64_t (*free_bytes)(device_t *device);
+    bool (*read)(device_t *device, void *to, uint64_t from, int64_t bytes, failure_t *failure);
+    bool (*write)(device_t *device, uint64_t to, const void *from, int64_t bytes, failure_t *failure);
+    bool (*fill)(device_t *device, uint64_t to, uint8_t byte, int64_t bytes, failure_t *failure);
+
+    stream_t *(*stream_create)(device_t *device, failure_t *failure);
+    void (*stream_destroy)(device_t *device, stream_t *stream);
+    bool (*stream_fill)(device_t *device, stream_t *stream, uint64_t to, uint8_t byte, int64_t bytes,
+                        failure_t *failure);
+    bool (*stream_copy)(device_t *device, stream_t *stream, uint64_t to, uint64_t from, int64_t bytes,
+                        failure_t *failure);
+    bool (*stream_wait)(device_t *device, stream_t *stream, failure_t *failure);
+
+    event_t *(*event_create)(device_t *device, failure_t *failure);
+    void (*event_destroy)(device_t *device, event_t *event);
+    bool (*event_record)(device_t *device, event_t *event, stream_t *stream, failure_t *failure);
+    event_state_t (*event_poll)(device_t *device, event_t *event, failure_t *failure);
+    bool (*event_elapsed)(device_t *device, event_t *start, event_t *end, double *microseconds,
+                          failure_t *failure);
+
+    /* `early` lets it start during the kernel before it. */
+    bool (*launch)(device_t *device, stream_t *stream, const step_t *step, bool early, failure_t *failure);
+
+    /* Optional, together. The code stays where it is until the module is unloaded. */
+    void *(*module_load)(device_t *device, const code_t *code, failure_t *failure);
+    void (*module_unload)(device_t *device, void *module);
+    /* Finds the launch's kernel, and makes sure that the device can launch it so. */
+    void *(*module_function)(device_t *device, void *module, const launch_t *launch, failure_t *failure);
+
+    /* Optional. */
+    bool (*encode_map)(device_t *device, const tensor_map_t *map, uint64_t address, void *encoded,
+                       failure_t *failure);
+
+    /* Optional, together. Makes a graph of what `enqueue` puts into a stream. */
+    void *(*graph_record)(device_t *device, bool (*enqueue)(void *work, stream_t *stream, failure_t *failure),
+                          void *work, failure_t *failure);
+    void (*graph_destroy)(device_t *device, void *graph);
+    bool (*graph_launch)(device_t *device, void *graph, stream_t *stream, failure_t *failure);
+    bool records_cooperative; /* its graphs can hold cooperative launches */
+} driver_t;
+
+struct device {
+    const driver_t *driver;
+    void *state;
+    device_info_t info;
+    compiler_t *compiler;
+
+    pthread_mutex_t lock; /* of what follows; never held across a call to the driver */
+    link_t modules;       /* the one used longest ago first */
+    int unused_modules;
+    failure_t fault;
+    atomic_bool faulted;
+};
+
+extern const driver_t hip_driver, cuda_driver, host_driver;
+
+/* Keeps the first fault. */
+void device_note_fault(device_t *device, const failure_t *fault);
+
+#endif
