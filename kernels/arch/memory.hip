@@ -48,6 +48,10 @@ template <typename Value> CKD_DEVICE Value buffer_load(const char *data, u32_t s
 } // namespace amd
 #endif
 
+// Moving values as plain integers keeps compilers from taking them apart into their elements.
+template <int Bytes>
+using bits_of_t = choose_t<Bytes == 1, u8_t, choose_t<Bytes == 2, u16_t, pack_t<u32_t, (Bytes + 3) / 4>>>;
+
 // Whether copy() of that many bytes returns before they have arrived.
 template <int Bytes> constexpr bool copies_in_background = CKD_NVIDIA &&Bytes >= 4;
 
@@ -64,9 +68,7 @@ template <typename Offset = u32_t> struct buffer_t {
         if constexpr (sizeof(Offset) == 4)
             return amd::buffer_load<Value>(data, size, valid ? offset : 0x80000000u);
 #endif
-        // As integers, or compilers would split the load into its elements.
-        using bits_t = choose_t<sizeof(Value) == 1, u8_t,
-                                choose_t<sizeof(Value) == 2, u16_t, pack_t<u32_t, (sizeof(Value) + 3) / 4>>>;
+        using bits_t = bits_of_t<sizeof(Value)>;
         bits_t bits = {};
         if (valid)
             bits = *(const bits_t *)(data + offset);
@@ -82,10 +84,7 @@ template <typename Offset = u32_t> struct buffer_t {
             ptx::cp_async<Bytes, ReadAgain>(shared, data + offset, valid);
         else
 #endif
-        {
-            using value_t = choose_t < Bytes<4, pack_t<u8_t, Bytes>, pack_t<u32_t, (Bytes + 3) / 4>>;
-            *(value_t *)shared = load<value_t>(offset, valid);
-        }
+            *(bits_of_t<Bytes> *)shared = load<bits_of_t<Bytes>>(offset, valid);
     }
 };
 

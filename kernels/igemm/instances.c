@@ -1,0 +1,245 @@
+/* The igemm family: every tile is priced with each way of splitting its sum, and the cheapest are offered. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "kernels/common/epilogue.h"
+#include "kernels/igemm/cost.h"
+
+extern const family_t igemm_family;
+
+enum {
+    FMA = 1 << UNIT_FMA,
+    MMA = 1 << UNIT_MMA_SYNC,
+    MFMA = 1 << UNIT_MFMA,
+    WMMA = 1 << UNIT_WMMA,
+    ANY = FMA | MMA | MFMA | WMMA,
+    MAX_CLUSTER = 8,
+    SPARE_WORKSPACE = 32 << 20,
+};
+
+typedef struct {
+    int16_t rows, columns, depth_bytes;
+    int16_t waves_down, waves_across, waves_deep;
+    int16_t stages; /* where copies run in the background; two otherwise */
+    int units;
+    bool any_width; /* has registers to spare for loads narrower than 16 bytes, and for 64-bit indices */
+} tile_t;
+
+static const tile_t tiles[] = {
+    {256, 128, 64, 2, 2, 1, 2, MFMA, false},
+    {128, 256, 64, 2, 2, 1, 2, MFMA, false},
+    {256, 128, 64, 4, 2, 1, 4, MMA, false},
+    {128, 128, 128, 2, 2, 1, 3, MFMA | MMA, false},
+    {128, 128, 64, 2, 2, 1, 2, MFMA, false},
+    {128, 128, 64, 2, 4, 1, 3, WMMA | FMA, false},
+    {256, 64, 64, 4, 1, 1, 4, MFMA | MMA, false},
+    {128, 64, 64, 2, 2, 1, 4, ANY, false},
+    {64, 128, 64, 2, 2, 1, 4, ANY, false},
+    {64, 64, 128, 2, 2, 1, 3, MFMA | MMA | WMMA, false},
+    {64, 64, 64, 2, 2, 1, 4, ANY, true},
+    {128, 32, 64, 4, 1, 1, 4, ANY, false},
+    {32, 128, 64, 1, 4, 1, 4, ANY, false},
+    {64, 32, 64, 2, 2, 1, 4, ANY, true},
+    {32, 64, 64, 2, 2, 1, 4, ANY, true},
+    {64, 16, 64, 4, 1, 1, 4, ANY, true},
+    {16, 64, 64, 1, 4, 1, 4, ANY, true},
+    {16, 16, 128, 1, 1, 2, 4, ANY, true},
+    /* For results too small to occupy the device: the waves share the sum. */
+    {64, 64, 128, 2, 2, 2, 5, MMA, false},
+    {64, 32, 256, 2, 1, 4, 5, MMA, false},
+    {32, 64, 256, 1, 2, 4, 5, MMA, false},
+    {32, 32, 256, 1, 1, 4, 5, MMA | MFMA | WMMA, false},
+};
+
+enum { TILE_COUNT = sizeof tiles / sizeof *tiles };
+
+typedef struct {
+    igemm_config_t config;
+    double cost;
+} offer_t;
+
+typedef struct {
+    offer_t offers[2 * TILE_COUNT];
+    int count;
+    offer_t without_workspace;
+} market_t;
+
+static int64_t tensor_bytes(const tensor_t *tensor) {
+    return tensor_elements(tensor) * dtype_size(tensor->type);
+}
+
+static double workspace_bytes(const igemm_config_t *config, const gemm_t *gemm) {
+    const tensor_t *result = &gemm->problem.tensors[result_slot(gemm->problem.op)];
+    double runs = (double)tensor_elements(result) / (double)result->lengths[AXIS_C] *
+                  (double)divide_up(result->lengths[AXIS_C], 4);
+    double bytes = config->slices > 1 ? 16 * runs * config->slices : 0;
+    for (int i = 0; i < OPERANDS; i++)
+        bytes += gemm->is_copy[i] ? (double)tensor_bytes(&gemm->operands[i]) : 0;
+    return bytes;
+}
+
+static double workspace_allowed(const gemm_t *gemm) {
+    const tensor_t *tensors = gemm->problem.tensors;
+    return SPARE_WORKSPACE + (double)tensor_extent(&tensors[gemm->slots[OPERAND_A]]) +
+           (double)tensor_extent(&tensors[gemm->slots[OPERAND_B]]) +
+           (double)tensor_extent(&tensors[result_slot(gemm->problem.op)]);
+}
+
+static bool needs_spare_registers(const gemm_t *gemm) {
+    const int64_t huge = 1 << 30;
+    return (gemm->widths[OPERAND_A] < gemm->widths[OPERAND_B] ? gemm->widths[OPERAND_A]
+                                                              : gemm->widths[OPERAND_B]) *
+                   gemm->stored_size <
+               8 ||
+           gemm->rows >= huge || gemm->columns >= huge || gemm->depth >= huge;
+}
+
+static igemm_config_t config_of(const tile_t *tile, const gemm_t *gemm, const target_t *target, bool packed) {
+    int depth = tile->depth_bytes / gemm->stored_size;
+    while (depth / 2 >= gemm->depth && depth * gemm->stored_size > 32 * tile->waves_deep)
+        depth /= 2;
+    return (igemm_config_t){
+        .rows = tile->rows,
+        .columns = tile->columns,
+        .depth = (int16_t)depth,
+        .waves_down = tile->waves_down,
+        .waves_across = tile->waves_across,
+        .waves_deep = tile->waves_deep,
+        .stages = (int16_t)(target->vendor == VENDOR_NVIDIA ? tile->stages : 2),
+        .cluster = 1,
+        .slices = 1,
+        .packed = packed,
+    };
+}
+
+static void keep_cheaper(offer_t *best, const offer_t *offer) {
+    if (best->config.rows == 0 || offer->cost < best->cost)
+        *best = *offer;
+}
+
+static void price(market_t *market, offer_t *best, const igemm_config_t *config, const gemm_t *gemm,
+                  const target_t *target) {
+    double workspace = workspace_bytes(config, gemm);
+    bool is_given = gemm->problem.split_k > 0 && !config->packed;
+    if (igemm_shared_bytes(config, gemm, target) > target->shared_bytes ||
+        (workspace > workspace_allowed(gemm) && !is_given))
+        return;
+    offer_t offer = {*config, igemm_cost(config, gemm, target)};
+    keep_cheaper(best, &offer);
+    if (workspace == 0)
+        keep_cheaper(&market->without_workspace, &offer);
+}
+
+/* Tries the splits that give each processor one block, or a few. */
+static void price_splits(market_t *market, offer_t *best, igemm_config_t config, const gemm_t *gemm,
+                         const target_t *target) {
+    int64_t tile_count = igemm_tiles(&config, gemm), steps = igemm_steps(&config, gemm);
+    int most_cluster = target_is_hopper(target) && config.rows * config.columns <= 128 * 64 ? MAX_CLUSTER : 1;
+    for (int cluster = 1; cluster <= most_cluster && cluster <= steps; cluster *= 2) {
+        config.cluster = (int16_t)cluster;
+        config.slices = 1;
+        price(market, best, &config, gemm, target);
+        for (int blocks_each = 1; blocks_each <= 8; blocks_each++) {
+            int64_t slices = (int64_t)blocks_each * target->processors / (tile_count * cluster);
+            config.slices = (int32_t)(slices < steps / cluster ? slices : steps / cluster);
+            if (config.slices > 1)
+                price(market, best, &config, gemm, target);
+        }
+    }
+}
+
+static void price_tiles(market_t *market, const gemm_t *gemm, const target_t *target, bool packed) {
+    for (const tile_t *tile = tiles; tile < tiles + TILE_COUNT; tile++) {
+        if (!(tile->units >> gemm->unit & 1) || (needs_spare_registers(gemm) && !tile->any_width))
+            continue;
+        igemm_config_t config = config_of(tile, gemm, target, packed);
+        offer_t best = {0};
+        if (gemm->problem.split_k > 0) {
+            config.slices = gemm->problem.split_k;
+            price(market, &best, &config, gemm, target);
+        } else {
+            price_splits(market, &best, config, gemm, target);
+        }
+        if (best.config.rows > 0)
+            market->offers[market->count++] = best;
+    }
+}
+
+static int compare_offers(const void *left, const void *right) {
+    const offer_t *a = left, *b = right;
+    return a->cost < b->cost ? -1 : a->cost > b->cost ? 1 : memcmp(&a->config, &b->config, sizeof a->config);
+}
+
+/* Few where another family is sure to win: those for narrow groups, and Hopper's own on large layers. */
+static int offer_limit(const gemm_t *gemm, const target_t *target) {
+    const int64_t *filter = gemm->problem.tensors[filter_slot(gemm->problem.op)].lengths;
+    int64_t narrowest = filter[AXIS_N] < filter[AXIS_C] ? filter[AXIS_N] : filter[AXIS_C];
+    double flops =
+        2.0 * (double)gemm->rows * (double)gemm->columns * (double)gemm->depth * (double)gemm->groups;
+    if (narrowest < 8 && gemm->groups > 1)
+        return 2;
+    if (target_is_hopper(target) && gemm->unit == UNIT_MMA_SYNC && narrowest >= 64 && flops > 3e9)
+        return 2;
+    return narrowest < 8 ? 4 : 8;
+}
+
+static void add_instance(instance_list_t *list, const igemm_config_t *config) {
+    int choices[INSTANCE_CHOICES] = {0};
+    _Static_assert(sizeof *config <= sizeof choices, "an instance holds its configuration");
+    memcpy(choices, config, sizeof *config);
+    char cluster[16] = "", slices[24] = "";
+    if (config->cluster > 1)
+        snprintf(cluster, sizeof cluster, ",cluster=%d", config->cluster);
+    if (config->slices > 1)
+        snprintf(slices, sizeof slices, ",split=%d", config->slices);
+    instance_add(list, &igemm_family, choices, "%dx%dx%dx%d,waves=%dx%dx%d%s%s%s", config->rows,
+                 config->columns, config->depth, config->stages, config->waves_down, config->waves_across,
+                 config->waves_deep, cluster, slices, config->packed ? ",packed" : "");
+}
+
+static void list_instances(const problem_t *problem, const target_t *target, instance_list_t *list) {
+    if (!op_is_conv(problem->op) || target->vendor == VENDOR_HOST)
+        return;
+    market_t market = {0};
+    gemm_t gemm;
+    gemm_init(&gemm, problem, target, true);
+    if (gemm.is_copy[OPERAND_A] || gemm.is_copy[OPERAND_B])
+        price_tiles(&market, &gemm, target, true);
+    gemm_init(&gemm, problem, target, false);
+    price_tiles(&market, &gemm, target, false);
+
+    qsort(market.offers, market.count, sizeof *market.offers, compare_offers);
+    const double hopeless = 2.5;
+    int limit = offer_limit(&gemm, target);
+    for (int i = 0; i < market.count && i < limit && market.offers[i].cost < hopeless * market.offers[0].cost;
+         i++)
+        add_instance(list, &market.offers[i].config);
+    /* So that a problem still runs when the workspace is capped, or memory is short. */
+    if (market.without_workspace.config.rows > 0)
+        add_instance(list, &market.without_workspace.config);
+}
+
+static igemm_config_t open_instance(const instance_t *instance, const problem_t *problem,
+                                    const target_t *target, gemm_t *gemm) {
+    igemm_config_t config;
+    memcpy(&config, instance->choices, sizeof config);
+    gemm_init(gemm, problem, target, config.packed);
+    return config;
+}
+
+static double instance_cost(const instance_t *instance, const problem_t *problem, const target_t *target) {
+    gemm_t gemm;
+    igemm_config_t config = open_instance(instance, problem, target, &gemm);
+    return igemm_cost(&config, &gemm, target);
+}
+
+static void plan_instance(const instance_t *instance, const problem_t *problem, const target_t *target,
+                          recipe_t *recipe) {
+    gemm_t gemm;
+    igemm_config_t config = open_instance(instance, problem, target, &gemm);
+    igemm_plan(&config, &gemm, target, recipe);
+}
+
+const family_t igemm_family = {
+    .name = "igemm", .list = list_instances, .cost = instance_cost, .plan = plan_instance};

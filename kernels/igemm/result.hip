@@ -1,0 +1,160 @@
+// From the waves' sums to the result. They pass through shared memory, where the parts of a split sum are
+// added in order, and where each thread can take a run of channels.
+#include "kernels/arch/cluster.hip"
+#include "kernels/common/epilogue.hip"
+#include "kernels/igemm/work.hip"
+
+constexpr int run_length = CKD_RUN_LENGTH, runs_per_row = tile_columns / run_length;
+constexpr int rows_at_once = threads / runs_per_row;
+constexpr int pass_rows = tile_rows / CKD_PASSES;
+constexpr int row_bytes = tile_columns * 4 + (CKD_NVIDIA ? IGEMM_ROW_PADDING : 16);
+static_assert(rows_at_once > 0, "a thread keeps to one run of channels");
+
+// Exchanging neighbours in every second 128 bytes lets the halves of 32-byte runs be read without conflict.
+CKD_DEVICE u32_t sum_byte(u32_t row, u32_t column) {
+    return row * row_bytes + (column * 4 ^ column / 32 % 2 * 16);
+}
+
+// Adds up `parts` rows that lie `spacing` rows apart.
+template <int N, typename Sum>
+CKD_DEVICE pack_t<Sum, N> sum_of_parts(const char *sums, int row, int column, int parts, int spacing) {
+    constexpr int piece = smaller(N, 4);
+    pack_t<Sum, N> total;
+    const auto add_part = [&](int part) {
+        CKD_UNROLL
+        for (int i = 0; i < N; i += piece) {
+            const auto values =
+                *(const pack_t<Sum, piece> *)(sums + sum_byte(row + part * spacing, column + i));
+            CKD_UNROLL
+            for (int e = 0; e < piece; e++)
+                total[i + e] = part == 0 ? values[e] : expr::add(total[i + e], values[e]);
+        }
+    };
+    CKD_UNROLL
+    for (int part = 0; part < (in_cluster ? larger(waves_deep, max_cluster) : waves_deep); part++)
+        if (part == 0 || part < parts)
+            add_part(part);
+    return total;
+}
+
+// A thread's share of the result: one run of channels, in every rows_at_once-th row.
+template <typename Sum> struct writer_t {
+    int lane_row, column; // in the tile
+    int count;            // of the run's channels that exist
+    digits_t at;
+    epilogue::position_t start;
+    epilogue::reduction_t<run_length> reduction{};
+
+    CKD_DEVICE writer_t(const igemm_params_t &params, const work_t &work) {
+        // Neighbouring lanes go along whichever is closer in memory, channels or pixels.
+        const u32_t thread = thread_id();
+        lane_row = CKD_LANES_ALONG_ROWS ? thread % rows_at_once : thread / runs_per_row;
+        column = (CKD_LANES_ALONG_ROWS ? thread / rows_at_once : thread % runs_per_row) * run_length;
+        const index_t index = (index_t)work.column_tile * tile_columns + column;
+        const bool exists = thread < rows_at_once * runs_per_row && index < (index_t)params.columns;
+        at = digits_of<column_space>(params, work, exists ? index : 0);
+        count = exists ? params.result_channels - at.other : 0;
+        start = epilogue::shifted(epilogue::locate(params.epilogue, work.group, 0, at.other, at.spatial[0],
+                                                   at.spatial[1], at.spatial[2]),
+                                  work.slice * params.slice_stride);
+    }
+
+    CKD_DEVICE bool locate(const igemm_params_t &params, const work_t &work, int row_in_tile,
+                           epilogue::position_t &position) const {
+        const index_t row = (index_t)work.row_tile * tile_rows + row_in_tile;
+        const digits_t digits = digits_of<row_space>(params, work, row);
+        bool exists = row < (index_t)params.rows;
+        position = epilogue::moved(params.epilogue, start, epilogue::axis_n, exists ? digits.other : 0);
+        CKD_UNROLL
+        for (int axis = first_axis; axis < 3 && row_space == of_pixels; axis++) {
+            index_t pixel = digits.spatial[axis];
+            if constexpr (has_phases) {
+                pixel = pixel * (index_t)params.phases[axis].stride.value + work.first_pixel[axis];
+                exists &= pixel < params.phases[axis].result_length;
+            }
+            position = epilogue::moved(params.epilogue, position, epilogue::axis_d + axis, (int)pixel);
+        }
+        return exists;
+    }
+
+    // Finishes `rows` rows of the tile, from `first_row` on, each the sum of `parts` in shared memory.
+    CKD_DEVICE void write(const igemm_params_t &params, const work_t &work, const char *sums, int first_row,
+                          int rows, int parts) {
+        // Several rows of the extra tensors are loaded before any is used, to hide their latency.
+        constexpr int rounds = (pass_rows + rows_at_once - 1) / rows_at_once;
+        constexpr int batch =
+            epilogue::extra_count == 0 ? 1 : larger(1, smaller(rounds, 4 / larger(epilogue::extra_count, 1)));
+        const int channels = CKD_WHOLE_RUNS ? run_length : count;
+        CKD_NO_UNROLL
+        for (int next = lane_row; next < rows && count > 0; next += batch * rows_at_once) {
+            bool exists[batch];
+            epilogue::position_t positions[batch];
+            epilogue::extras_t<run_length> extras[batch];
+            CKD_UNROLL
+            for (int i = 0; i < batch; i++) {
+                const int row = next + i * rows_at_once;
+                exists[i] = locate(params, work, first_row + row, positions[i]) && row < rows;
+                if (exists[i])
+                    extras[i] = epilogue::load<run_length>(params.epilogue, positions[i], channels);
+            }
+            CKD_UNROLL
+            for (int i = 0; i < batch; i++) {
+                if (!exists[i])
+                    continue;
+                const auto values =
+                    sum_of_parts<run_length, Sum>(sums, next + i * rows_at_once, column, parts, rows);
+                epilogue::store(params.epilogue, positions[i],
+                                epilogue::evaluate(params.epilogue, values, extras[i], reduction, channels),
+                                channels);
+            }
+        }
+    }
+
+    // One row of partial sums for each block, and for each tap where columns have taps.
+    CKD_DEVICE void publish_reductions(const igemm_params_t &params, const work_t &work, char *scratch) {
+        epilogue::publish_amax(params.epilogue, reduction);
+        if constexpr (epilogue::has_sums) {
+            auto *shares = (epilogue::reduction_t<run_length> *)scratch + column / run_length;
+            block_barrier();
+            if (count > 0)
+                shares[lane_row * runs_per_row] = reduction;
+            block_barrier();
+            if (count <= 0 || lane_row != 0)
+                return;
+            CKD_NO_UNROLL
+            for (int other = 1; other < rows_at_once; other++) {
+                CKD_UNROLL
+                for (int i = 0; i < run_length; i++) {
+                    reduction.sum[i] += shares[other * runs_per_row].sum[i];
+                    reduction.sum_sq[i] += shares[other * runs_per_row].sum_sq[i];
+                }
+            }
+            i64_t row =
+                (((i64_t)work.row_tile * work.phase_count + work.phase) << params.cluster_shift) + work.rank;
+            CKD_UNROLL
+            for (int axis = first_axis; axis < 3 && column_space == of_taps; axis++)
+                row = row * work.taps[axis].value + at.spatial[axis];
+            epilogue::publish_sums(params.epilogue, reduction, row,
+                                   (i64_t)work.group * params.result_channels + at.other, count);
+        }
+    }
+};
+
+// The blocks of a cluster each finish some of the tile's rows, and send one another their parts of them.
+template <typename Sum>
+CKD_DEVICE void exchange_sums(const igemm_params_t &params, const work_t &work, const char *sums,
+                              const mailbox_t &mailbox, char *received) {
+    constexpr int pieces_per_row = tile_columns / 4;
+    const int rows = tile_rows >> params.cluster_shift;
+    mailbox.wait_until_all_open();
+    CKD_UNROLL
+    for (int first = 0; first < tile_rows * pieces_per_row; first += threads) {
+        const u32_t piece = first + thread_id(), row = piece / pieces_per_row,
+                    column = piece % pieces_per_row * 4;
+        if (row < tile_rows)
+            mailbox.send((row << params.cluster_shift) / tile_rows,
+                         received + sum_byte(work.rank * rows + (row & (rows - 1)), column),
+                         sum_of_parts<4, Sum>(sums, row, column, waves_deep, tile_rows));
+    }
+    mailbox.wait_for_all_bytes();
+}
