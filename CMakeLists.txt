@@ -32,6 +32,7 @@ add_subdirectory(protocol)
 add_subdirectory(client)
 add_subdirectory(kernels)
 add_subdirectory(tuning-db)
+add_subdirectory(ck-tune)
 add_subdirectory(daemon/compiler)
 add_subdirectory(daemon/device)
 

@@ -1,0 +1,29 @@
+/* Lines of text, as people and their tools really save them, in constant memory. */
+#ifndef CKD_CK_TUNE_INPUT_TEXT_H
+#define CKD_CK_TUNE_INPUT_TEXT_H
+
+#include <stdint.h>
+#include <stdio.h>
+
+#include "protocol/failure.h"
+
+enum { TEXT_MAX_LINE = 1 << 16 };
+
+typedef struct {
+    char *text;     /* UTF-8 with no line ending. The caller may change it; it lasts until the next line. */
+    int64_t number; /* from 1 */
+    bool partial;   /* one piece of a line that is longer than TEXT_MAX_LINE */
+} text_line_t;
+
+/* False stops the reading, which is no error. */
+typedef bool (*text_visitor_t)(void *context, text_line_t *line);
+
+/* Reads UTF-8 or UTF-16, with or without a byte-order mark, and with any line ending. Fails on a read error,
+ * and on a compressed file. */
+bool text_read(FILE *file, text_visitor_t visit, void *context, failure_t *failure);
+
+/* Undoes what terminals, web pages and word processors do to a command, in place: colour codes, odd spaces,
+ * dashes and quotes, HTML's entities. No control character but the tab is left. */
+void text_tidy(char *text);
+
+#endif
