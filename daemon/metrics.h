@@ -13,7 +13,7 @@ typedef struct {
 } histogram_t;
 
 typedef struct {
-    int64_t connections, requests, errors, runs;
+    int64_t connections, dropped_connections, requests, errors, runs;
     int64_t hits, misses, stale, predictions;
     int64_t tunings, shared_tunings, failed_tunings, wrong_results;
     histogram_t run_latency; /* from a request's arrival to its reply */

@@ -15,6 +15,8 @@ typedef enum {
     LANE_PREFETCH, /* asking for the kernels of tunings to come */
     LANE_DB_READ,
     LANE_DB_WRITE,
+    LANE_STATUS,
+    LANE_CLOSE,
     LANE_COUNT
 } lane_t;
 

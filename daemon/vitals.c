@@ -5,7 +5,7 @@
 #include "daemon/base.h"
 #include "daemon/log.h"
 
-enum { CAREFUL_SECONDS = 600 };
+enum { CAREFUL_SECONDS = 600, FAILURES_TO_BAN = 3 };
 
 vitals_t *vitals_create(void) {
     vitals_t *vitals = mmap(NULL, sizeof *vitals, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
@@ -16,9 +16,12 @@ vitals_t *vitals_create(void) {
 }
 
 bool vitals_is_set_aside(const vitals_t *vitals, const char *instance, uint64_t problem) {
+    int failures = 0;
     for (int i = 0; i < vitals->set_aside_count; i++) {
         const culprit_t *culprit = &vitals->set_aside[i];
-        if (strcmp(culprit->instance, instance) == 0 && (!problem || culprit->problem == problem))
+        if (strcmp(culprit->instance, instance) != 0)
+            continue;
+        if (!problem || culprit->problem == problem || ++failures == FAILURES_TO_BAN)
             return true;
     }
     return false;

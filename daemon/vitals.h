@@ -4,6 +4,7 @@
 #define CKD_DAEMON_VITALS_H
 
 #include <stdatomic.h>
+#include <string.h>
 
 #include "daemon/metrics.h"
 #include "kernels/family.h"
@@ -20,7 +21,7 @@ typedef struct {
 
 typedef struct {
     atomic_bool ready;
-    _Atomic int64_t loop_busy_since; /* 0 while the loop sleeps */
+    _Atomic int64_t heartbeats; /* the loop adds one each second */
     _Atomic int64_t deadline;        /* for the work on the device; 0 if there is none */
     culprit_t running;               /* no name if that work is of several instances */
 
@@ -37,7 +38,12 @@ typedef struct {
 
 vitals_t *vitals_create(void); /* NULL if there is no memory */
 
-/* `problem` 0 asks about any problem. */
+static inline bool culprits_equal(const culprit_t *a, const culprit_t *b) {
+    return a->problem == b->problem && strcmp(a->instance, b->instance) == 0;
+}
+
+/* An instance is set aside for the problem on which it failed, and for all once it has failed on three: one
+ * client's odd problem should not take a kernel from everyone. `problem` 0 asks about any problem. */
 bool vitals_is_set_aside(const vitals_t *vitals, const char *instance, uint64_t problem);
 
 /* For a worker that has died: sets aside what it was running, if that is known. */
