@@ -97,8 +97,9 @@ void method_alloc(request_t *request, const msgpack_object *parameters) {
 static bool import(errand_t *errand, failure_t *failure) {
     making_t *making = (making_t *)errand;
     int fd = errand->request->fd;
-    return fd >= 0 ? device_import_fd(service.device, fd, making->buffer.size, &making->buffer.memory, failure)
-                   : device_import_handle(service.device, making->handle, &making->buffer.memory, failure);
+    return fd >= 0
+               ? device_import_fd(service.device, fd, making->buffer.size, &making->buffer.memory, failure)
+               : device_import_handle(service.device, making->handle, &making->buffer.memory, failure);
 }
 
 static void on_imported(errand_t *errand, const failure_t *failure) {
@@ -195,7 +196,8 @@ void method_write(request_t *request, const msgpack_object *parameters) {
     uint32_t id = field_id(&fields, field_required(&fields, "buffer"));
     int64_t offset = field_int(&fields, "offset", 0, INT64_MAX, 0);
     const msgpack_object_bin *data = field_binary(&fields, field_required(&fields, "data"));
-    copy_t *copy = fields_close(&fields) ? new_copy(request->connection, id, offset, data->size, &failure) : NULL;
+    copy_t *copy =
+        fields_close(&fields) ? new_copy(request->connection, id, offset, data->size, &failure) : NULL;
     if (!copy) {
         request_fail(request, &failure);
         return;

@@ -107,10 +107,6 @@ static void receive(connection_t *connection) {
     }
 }
 
-static bool peer_has_closed(int fd) {
-    return send(fd, "", 0, MSG_NOSIGNAL) < 0 && errno != EAGAIN;
-}
-
 static void on_socket(uv_poll_t *watcher, int status, int events) {
     connection_t *connection = watcher->data;
     connection_wake(connection);
@@ -118,12 +114,11 @@ static void on_socket(uv_poll_t *watcher, int status, int events) {
         hang_up(connection);
     else if (events & UV_READABLE)
         receive(connection);
-    if (connection->input_ended && !connection->closed && peer_has_closed(connection->fd))
-        hang_up(connection);
 }
 
 static void watch(connection_t *connection) {
-    bool reads = !connection->input_ended && !connection_is_congested(connection) && backlog_has_room(connection);
+    bool reads =
+        !connection->input_ended && !connection_is_congested(connection) && backlog_has_room(connection);
     int events = (reads ? UV_READABLE : 0) | (connection->sent < connection->output.size ? UV_WRITABLE : 0);
     /* libuv reports a hang-up as whatever was asked for, so something must be. */
     if (!events)

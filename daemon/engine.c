@@ -30,7 +30,7 @@ static struct {
     memory_t counters;
     int64_t hang_ns, spin_ns;
 
-    link_t queues; /* those with jobs */
+    link_t queues;  /* those with jobs */
     double turn_us; /* how much the last queue chosen had been served: where a newcomer starts */
     link_t flying;
     int flying_count;

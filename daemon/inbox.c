@@ -59,7 +59,8 @@ static void keep_descriptors(inbox_t *inbox, struct msghdr *message, int64_t fro
 }
 
 inbox_state_t inbox_fill(inbox_t *inbox, int socket) {
-    size_t room, most = framer_buffered(&inbox->framer) < SMALL_READ_BYTES ? SMALL_READ_BYTES : LARGE_READ_BYTES;
+    size_t room,
+        most = framer_buffered(&inbox->framer) < SMALL_READ_BYTES ? SMALL_READ_BYTES : LARGE_READ_BYTES;
     char *to = framer_room(&inbox->framer, &room);
     if (!to)
         return INBOX_BROKEN;

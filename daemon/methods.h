@@ -21,7 +21,8 @@
     X(status, ORDER_AT_ONCE)                                                                                 \
     X(cancel, ORDER_AT_ONCE)
 
-#define METHOD_DECLARATION(name, order) void method_##name(request_t *request, const msgpack_object *parameters);
+#define METHOD_DECLARATION(name, order)                                                                      \
+    void method_##name(request_t *request, const msgpack_object *parameters);
 METHOD_LIST(METHOD_DECLARATION)
 #undef METHOD_DECLARATION
 

@@ -92,7 +92,8 @@ static bool parse_descriptor(const char *text, int *fd) {
 static bool set_db(options_t *options, const char *path, const char *rest) {
     char directory[PATH_MAX] = "";
     bool relative = path[0] != '/' && getcwd(directory, sizeof directory);
-    int length = snprintf(options->db, sizeof options->db, "%s%s%s%s", directory, relative ? "/" : "", path, rest);
+    int length =
+        snprintf(options->db, sizeof options->db, "%s%s%s%s", directory, relative ? "/" : "", path, rest);
     return (*path && length < (int)sizeof options->db) || refuse("--db", path, "a usable path");
 }
 
@@ -159,7 +160,8 @@ bool options_parse(options_t *options, int argc, char **argv, int *status) {
     }
     if (optind < argc)
         return refuse("arguments", argv[optind], "an option; try 'ckd --help'");
-    if (hang && options->hang_seconds == 0 && !parse_seconds("CKD_HANG_TIMEOUT", hang, &options->hang_seconds))
+    if (hang && options->hang_seconds == 0 &&
+        !parse_seconds("CKD_HANG_TIMEOUT", hang, &options->hang_seconds))
         return false;
     return options->db[0] || set_default_db(options);
 }

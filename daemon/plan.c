@@ -70,7 +70,8 @@ static bool locate(const connection_t *connection, const problem_t *problem, con
         reference_t reference = arguments->tensors[slot];
         if (!is_given(reference))
             continue;
-        const buffer_t *buffer = buffer_find(connection, reference.buffer, client_slot_name(problem, slot), failure);
+        const buffer_t *buffer =
+            buffer_find(connection, reference.buffer, client_slot_name(problem, slot), failure);
         if (!buffer)
             return FAIL(failure, STATUS_NOT_FOUND, "args.%s", failure->message);
         if (!tensor_address(problem, slot, buffer->memory.address, buffer->size, reference.offset,

@@ -335,8 +335,8 @@ void method_instances(request_t *request, const msgpack_object *parameters) {
     const msgpack_object *given = field_value(&fields, "args");
     listing_t *listing = new_zeroed(1, sizeof *listing);
     arguments_t arguments;
-    if (fields_close(&fields) &&
-        plan_read_problem(request->connection, problem, given, false, &listing->problem, &arguments, &failure)) {
+    if (fields_close(&fields) && plan_read_problem(request->connection, problem, given, false,
+                                                   &listing->problem, &arguments, &failure)) {
         request_offload(request, LANE_ANY, &listing->errand, list_instances, reply_with_instances);
     } else {
         free(listing);

@@ -56,7 +56,7 @@ typedef struct errand errand_t;
 struct errand {
     task_t task;
     request_t *request;
-    bool (*work)(errand_t *errand, failure_t *failure); /* on the lane's thread */
+    bool (*work)(errand_t *errand, failure_t *failure);         /* on the lane's thread */
     void (*finish)(errand_t *errand, const failure_t *failure); /* on the loop; NULL for success */
     bool succeeded;
     failure_t failure;

@@ -196,7 +196,8 @@ static bool read_step(sequence_t *sequence, int index, const connection_t *conne
     if (!fields_close(&fields))
         return false;
     if (id_table_find(&connection->sequences, id))
-        return FAIL(failure, STATUS_INVALID, "%s.plan: %" PRIu32 " is a sequence, and these do not nest", path, id);
+        return FAIL(failure, STATUS_INVALID, "%s.plan: %" PRIu32 " is a sequence, and these do not nest",
+                    path, id);
     step_t *step = &sequence->steps[index];
     if (!(step->plan = plan_find(connection, id, "plan", failure)))
         return blame_step(index, failure);
@@ -211,7 +212,8 @@ static bool read_step(sequence_t *sequence, int index, const connection_t *conne
 static sequence_t *new_sequence(user_t *user, uint32_t step_count, failure_t *failure) {
     if (step_count == 0 || step_count > MAX_SEQUENCE_STEPS) {
         failure_set(failure, step_count ? STATUS_LIMIT : STATUS_INVALID,
-                    "steps: there are %" PRIu32 ", and a sequence has 1 to %d", step_count, MAX_SEQUENCE_STEPS);
+                    "steps: there are %" PRIu32 ", and a sequence has 1 to %d", step_count,
+                    MAX_SEQUENCE_STEPS);
         return NULL;
     }
     if (!user_take(user, QUOTA_PLANS, 1, failure))

@@ -22,8 +22,8 @@ typedef struct {
 typedef struct {
     atomic_bool ready;
     _Atomic int64_t heartbeats; /* the loop adds one each second */
-    _Atomic int64_t deadline;        /* for the work on the device; 0 if there is none */
-    culprit_t running;               /* no name if that work is of several instances */
+    _Atomic int64_t deadline;   /* for the work on the device; 0 if there is none */
+    culprit_t running;          /* no name if that work is of several instances */
 
     char device[32]; /* the first worker's choice, so that a later one cannot fall back to the host */
     char description[256];

@@ -98,9 +98,10 @@ static void warn_about_database(void *context, const char *message) {
 static bool open_device(int spawner, failure_t *failure) {
     const options_t *options = service.options;
     vitals_t *vitals = service.vitals;
-    service.compiler =
-        compiler_open(spawner, &(compiler_options_t){.cache = options->cache, .cache_bytes = options->cache_bytes});
-    service.device = device_open(vitals->device[0] ? vitals->device : options->device, service.compiler, failure);
+    service.compiler = compiler_open(
+        spawner, &(compiler_options_t){.cache = options->cache, .cache_bytes = options->cache_bytes});
+    service.device =
+        device_open(vitals->device[0] ? vitals->device : options->device, service.compiler, failure);
     if (!service.device)
         return false;
     const device_info_t *info = device_info(service.device);
@@ -119,15 +120,15 @@ static bool start(int listener, int spawner, failure_t *failure) {
     if (!open_device(spawner, failure) || !watch_stop_signal(failure))
         return false;
     const device_info_t *info = device_info(service.device);
-    double hang_seconds = options->hang_seconds > 0             ? options->hang_seconds
+    double hang_seconds = options->hang_seconds > 0            ? options->hang_seconds
                           : info->target.vendor == VENDOR_HOST ? HOST_HANG_SECONDS
                                                                : GPU_HANG_SECONDS;
     offload_start(&loop);
     if (!engine_start(&loop, service.device, service.vitals, hang_seconds, die, failure))
         return false;
     users_start(options->user_memory_bytes ? options->user_memory_bytes : info->memory_bytes / 4 * 3);
-    service.db = must_have(tuning_db_open(
-        &(tuning_db_options_t){.path = options->db, .max_records = options->max_records, .warn = warn_about_database}));
+    service.db = must_have(tuning_db_open(&(tuning_db_options_t){
+        .path = options->db, .max_records = options->max_records, .warn = warn_about_database}));
     service.tuner = tuner_open(&loop, service.device, service.db, service.vitals);
     uv_prepare_init(&loop, &turn);
     uv_prepare_start(&turn, on_turn);

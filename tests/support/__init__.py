@@ -1,0 +1,1 @@
+"""What the tests share: a real daemon, and a client that speaks the protocol directly."""
