@@ -113,6 +113,14 @@ static inline place_t place_plus(place_t place, int64_t bytes) {
     return (place_t){place.space, place.offset + bytes};
 }
 
+static inline int64_t smaller_of(int64_t a, int64_t b) {
+    return b < a ? b : a;
+}
+
+static inline int64_t larger_of(int64_t a, int64_t b) {
+    return b > a ? b : a;
+}
+
 static inline int64_t divide_up(int64_t value, int64_t divisor) {
     return (value + divisor - 1) / divisor;
 }

@@ -1,0 +1,93 @@
+/* Implicit GEMM on Hopper's wgmma and copy engine. Of the hundreds of tilings that could run a problem, the
+ * tuner gets the few that the cost model likes best. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "kernels/igemm_sm90/tiling.h"
+#include "kernels/igemm_sm90/walk_params.h"
+
+enum { MAX_OFFERED = 20, LEAST_GROUP_CHANNELS = 16 };
+
+extern const family_t igemm_sm90_family;
+
+_Static_assert(sizeof(tiling_t) == sizeof(int[INSTANCE_CHOICES]), "a tiling is an instance's choices");
+
+static tiling_t tiling_of(const instance_t *instance) {
+    tiling_t tiling;
+    memcpy(&tiling, instance->choices, sizeof tiling);
+    return tiling;
+}
+
+static bool has_instruction(const problem_t *problem, dtype_t type) {
+    if (type == DTYPE_F16 || type == DTYPE_BF16)
+        return true;
+    /* Only 16-bit operands can be read transposed, as both of the weight gradient's must be. */
+    return problem->op != OP_BWD_WEIGHT && (type == DTYPE_I8 || type == DTYPE_E4M3 || type == DTYPE_E5M2 ||
+                                            (type == DTYPE_F32 && problem->tf32));
+}
+
+static bool is_our_kind(const problem_t *problem, const target_t *target) {
+    if (!target_is_hopper(target) || !op_is_conv(problem->op))
+        return false;
+    const int64_t *filter = problem->tensors[filter_slot(problem->op)].lengths;
+    return has_instruction(problem, problem->tensors[problem->op == OP_BWD_DATA ? SLOT_DY : SLOT_X].type) &&
+           has_instruction(problem, problem->tensors[problem->op == OP_BWD_WEIGHT ? SLOT_DY : SLOT_W].type) &&
+           (filter[AXIS_G] == 1 || smaller_of(filter[AXIS_N], filter[AXIS_C]) >= LEAST_GROUP_CHANNELS);
+}
+
+static void add_instance(instance_list_t *list, const tiling_t *tiling, const problem_t *problem) {
+    static const char *const shares[] = {"", ",share=rows", ",share=columns"};
+    int choices[INSTANCE_CHOICES];
+    char split[24] = "";
+    memcpy(choices, tiling, sizeof choices);
+    if (tiling->splits > 1)
+        snprintf(split, sizeof split, ",split=%d", tiling->splits);
+    int depth =
+        tiling->row_bytes / dtype_size(problem->tensors[problem->op == OP_FWD ? SLOT_X : SLOT_DY].type);
+    instance_add(list, &igemm_sm90_family, choices, "%dx%dx%d,%dx%d%s%s%s%s", tile_rows(tiling),
+                 tile_columns(tiling), depth, tiling->row_teams, tiling->column_teams,
+                 tiling->options & OPTION_HALO ? ",halo" : "",
+                 tiling->options & OPTION_RESIDENT ? ",resident" : "", shares[tiling->shares], split);
+}
+
+/* The model is rough, so a tiling much like one already chosen counts as dearer than it is. */
+static double likeness(const tiling_t *a, const tiling_t *b) {
+    bool same_kind =
+        a->blocks == b->blocks && a->row_teams == b->row_teams && a->column_teams == b->column_teams &&
+        (a->options & OPTION_HALO) == (b->options & OPTION_HALO) && (a->splits > 1) == (b->splits > 1);
+    if (!same_kind)
+        return 1;
+    return a->columns == b->columns && a->shares == b->shares ? 1.1 : 1.04;
+}
+
+static void list(const problem_t *problem, const target_t *target, instance_list_t *instances) {
+    if (!is_our_kind(problem, target))
+        return;
+    offers_t offers = {0};
+    (problem->op == OP_BWD_WEIGHT ? weights_offer : pixels_offer)(problem, target, &offers);
+    for (int chosen = 0; chosen < MAX_OFFERED && offers.count > 0; chosen++) {
+        struct offer *best = offers.items;
+        for (int i = 1; i < offers.count; i++)
+            best = offers.items[i].cost < best->cost ? &offers.items[i] : best;
+        tiling_t tiling = best->tiling;
+        add_instance(instances, &tiling, problem);
+        *best = offers.items[--offers.count];
+        for (int i = 0; i < offers.count; i++)
+            offers.items[i].cost *= likeness(&offers.items[i].tiling, &tiling);
+    }
+    free(offers.items);
+}
+
+static double cost(const instance_t *instance, const problem_t *problem, const target_t *target) {
+    tiling_t tiling = tiling_of(instance);
+    return (problem->op == OP_BWD_WEIGHT ? weights_cost : pixels_cost)(&tiling, problem, target);
+}
+
+static void plan(const instance_t *instance, const problem_t *problem, const target_t *target,
+                 recipe_t *recipe) {
+    tiling_t tiling = tiling_of(instance);
+    (problem->op == OP_BWD_WEIGHT ? weights_plan : pixels_plan)(&tiling, problem, target, recipe);
+}
+
+const family_t igemm_sm90_family = {.name = "igemm_sm90", .list = list, .cost = cost, .plan = plan};

@@ -1,0 +1,61 @@
+/* An instance of igemm_sm90, and what its two kernels' planners have in common. */
+#ifndef CKD_KERNELS_IGEMM_SM90_TILING_H
+#define CKD_KERNELS_IGEMM_SM90_TILING_H
+
+#include "kernels/family.h"
+
+/* A warpgroup has blocks x 64 rows by `columns`, and a tile has row_teams x column_teams warpgroups. */
+typedef struct {
+    int blocks, columns, row_teams, column_teams;
+    int row_bytes; /* of the sum, in one stage */
+    int shares;
+    int splits;
+    int options;
+} tiling_t;
+
+enum { OPTION_HALO = 1, OPTION_RESIDENT = 2 };
+
+static inline int tile_rows(const tiling_t *tiling) {
+    return 64 * tiling->blocks * tiling->row_teams;
+}
+
+static inline int tile_columns(const tiling_t *tiling) {
+    return tiling->columns * tiling->column_teams;
+}
+
+/* The tilings of one problem, each with its cost in microseconds. */
+typedef struct {
+    struct offer {
+        tiling_t tiling;
+        double cost;
+    } * items;
+    int count;
+} offers_t;
+
+void offers_add(offers_t *offers, const tiling_t *tiling, double cost);
+
+/* Whether the workspace stays under the size of the problem's tensors plus 32 MB. */
+bool workspace_is_modest(const problem_t *problem, int64_t copied_bytes, int splits);
+
+/* The clocks that one stage takes, when `active` blocks each load `loaded_bytes` of its `stage_bytes`. */
+double stage_clocks(const tiling_t *tiling, int products, double stage_bytes, double loaded_bytes, int stages,
+                    double active);
+
+/* From a block's clocks to microseconds, given the bytes that memory must move. */
+double launch_cost(double clocks, double active, double bytes, const target_t *target);
+
+/* Appends the launch, with the tile's constants and its wgmma instruction for operands of these types. */
+launch_t *tiling_launch(recipe_t *recipe, const tiling_t *tiling, const char *file, const char *entry,
+                        size_t params_size);
+void print_wgmma(launch_t *launch, int columns, dtype_t row_type, dtype_t column_type, bool rows_transposed,
+                 bool columns_transposed);
+
+/* Forward and backward data; backward weight. */
+void pixels_offer(const problem_t *problem, const target_t *target, offers_t *offers);
+double pixels_cost(const tiling_t *tiling, const problem_t *problem, const target_t *target);
+void pixels_plan(const tiling_t *tiling, const problem_t *problem, const target_t *target, recipe_t *recipe);
+void weights_offer(const problem_t *problem, const target_t *target, offers_t *offers);
+double weights_cost(const tiling_t *tiling, const problem_t *problem, const target_t *target);
+void weights_plan(const tiling_t *tiling, const problem_t *problem, const target_t *target, recipe_t *recipe);
+
+#endif

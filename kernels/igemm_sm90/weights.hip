@@ -1,0 +1,196 @@
+// The weight gradient: dy's channels are the rows, x's taps and channels the columns, and the sum runs over a
+// slice of the pixels. Both operands are read transposed, in panels of 64 channels.
+#include "kernels/common/epilogue.hip"
+#include "kernels/igemm_sm90/pipeline.hip"
+#include "kernels/igemm_sm90/weights_params.h"
+
+constexpr int blocks = CKD_BLOCKS, columns = CKD_COLUMNS, teams = CKD_ROW_TEAMS * CKD_COLUMN_TEAMS;
+
+// With a span, one panel of x serves that many taps of a filter row, each starting a few pixels further on.
+constexpr int span = CKD_SPAN;
+constexpr int team_panels = span > 1 ? 1 : (columns + BLOCK_CHANNELS - 1) / BLOCK_CHANNELS;
+constexpr int dy_panels = blocks * CKD_ROW_TEAMS, x_panels = team_panels * CKD_COLUMN_TEAMS;
+
+struct tile_t {
+    int group, row, panel, split, first_step, step_count;
+};
+
+CKD_DEVICE tile_t own_tile(const weights_params_t &params) {
+    tile_t tile;
+    int work = cluster_id(params.shares);
+    const int row_tile = peel(work, params.row_tiles), column_tile = peel(work, params.column_tiles);
+    tile.group = peel(work, params.groups);
+    tile.split = work;
+    tile.row = (params.shares == SHARES_COLUMNS ? 2 * row_tile + rank_in_cluster() : row_tile) * dy_panels *
+               BLOCK_CHANNELS;
+    tile.panel =
+        (params.shares == SHARES_ROWS ? 2 * column_tile + rank_in_cluster() : column_tile) * x_panels;
+    const int least = params.step_count / params.splits, longer = params.step_count - least * params.splits;
+    tile.first_step = least * tile.split + smaller(tile.split, longer);
+    tile.step_count = least + (tile.split < longer);
+    return tile;
+}
+
+struct panel_t {
+    int channel, tap[3];
+};
+
+CKD_DEVICE panel_t panel_of(const weights_params_t &params, int index) {
+    panel_t panel;
+    panel.channel = peel(index, params.channel_panels) * BLOCK_CHANNELS;
+    CKD_UNROLL
+    for (int axis = 2; axis >= 0; axis--)
+        panel.tap[axis] = peel(index, params.taps[axis]);
+    return panel;
+}
+
+// Four threads load, each every second panel of one operand. Panels of x past the end wrap round to real
+// ones, whose products are then not stored.
+template <bool LoadsX> CKD_DEVICE void load_panels(const weights_params_t &params, ring_t ring, int first) {
+    constexpr int panels = LoadsX ? x_panels : dy_panels, most = (panels + 1) / 2;
+    const bool shared = params.shares == (LoadsX ? SHARES_COLUMNS : SHARES_ROWS);
+    const bool loads = first < panels && (!shared || first == rank_in_cluster()),
+               expects = !LoadsX && first == 0;
+    if (!loads && !expects)
+        return;
+    const tile_t tile = own_tile(params);
+    const walk_t &walk = LoadsX ? params.x_walk : params.dy_walk;
+    const int pitch = LoadsX ? params.x_panel_pitch : PANEL_BYTES;
+    const u32_t base =
+        ptx::shared_address(shared_memory()) + (LoadsX ? dy_panels * PANEL_BYTES : 0) + first * pitch;
+    int channels[most], offsets[most][3];
+    CKD_UNROLL
+    for (int i = 0; i < most; i++) {
+        const panel_t panel = panel_of(params, tile.panel + first + 2 * i);
+        channels[i] = LoadsX ? tile.group * params.group_channels + panel.channel
+                             : tile.group * params.group_rows + tile.row + (first + 2 * i) * BLOCK_CHANNELS;
+        CKD_UNROLL
+        for (int axis = 0; axis < 3; axis++)
+            offsets[i][axis] = LoadsX ? panel.tap[axis] * params.dilation[axis] : 0;
+    }
+    CKD_NO_UNROLL
+    for (int step = tile.first_step; step < tile.first_step + tile.step_count; step++) {
+        const hopper::pixel_t pixel = walk_to(walk, step * STEP_PIXELS);
+        ring.wait_until_empty();
+        CKD_UNROLL
+        for (int i = 0; i < most; i++)
+            if (loads && first + 2 * i < panels)
+                hopper::load_pixels(
+                    {base + ring.stage * params.stage_pitch + 2 * i * pitch, ring.full(), shared},
+                    LoadsX ? params.x : params.dy, walk.rank, channels[i], pixel, offsets[i]);
+        if (expects)
+            hopper::barrier_expect(ring.full(), dy_panels * PANEL_BYTES + x_panels * params.x_panel_bytes);
+        ring.advance(params.stages);
+    }
+    if (expects && params.shares != SHARES_NOTHING)
+        ring.wait_until_all_empty(params.stages);
+}
+
+// Neighbouring lanes trade halves of two 8-column groups, so that each has four channels to store.
+CKD_DEVICE pack_t<float, 4> gather_run(const float *sums, bool odd) {
+    pack_t<float, 4> run;
+    CKD_UNROLL
+    for (int i = 0; i < 2; i++) {
+        const float low = sums[i], high = sums[4 + i], taken = shuffle_xor(odd ? low : high, 1);
+        run[i] = odd ? taken : low;
+        run[2 + i] = odd ? high : taken;
+    }
+    return run;
+}
+
+CKD_DEVICE void store_sums(const weights_params_t &params, const tile_t &tile, int first_row, int first_panel,
+                           const hopper::sums_t (&sums)[blocks]) {
+    const int lane = lane_id(), own_row = first_row + thread_id() / 32 % 4 * 16 + lane / 4;
+    const int own_channel = lane % 2 * 8 + lane % 4 / 2 * 4;
+    epilogue::reduction_t<4> unused{};
+    CKD_UNROLL
+    for (int column = 0; column < columns; column += BLOCK_CHANNELS) {
+        const int index = first_panel + (span > 1 ? 0 : column / BLOCK_CHANNELS);
+        if (index >= params.panel_count)
+            continue;
+        const panel_t panel = panel_of(params, index);
+        const int channel = panel.channel + own_channel;
+        auto origin = epilogue::locate(params.epilogue, tile.group, own_row, channel, panel.tap[0],
+                                       panel.tap[1], span > 1 ? column / BLOCK_CHANNELS : panel.tap[2]);
+        origin = epilogue::shifted(origin, tile.split * params.slice_stride);
+        CKD_UNROLL
+        for (int half = 0; half < 2 * blocks; half++) {
+            const int row = half / 2 * BLOCK_CHANNELS + half % 2 * 8;
+            const auto position = epilogue::moved(params.epilogue, origin, epilogue::axis_n, row);
+            const int channels_left = own_row + row < params.rows ? params.channels - channel : 0;
+            CKD_UNROLL
+            for (int c = 0; c < BLOCK_CHANNELS; c += 16) {
+                if (column + c >= columns)
+                    continue;
+                const auto run = gather_run(&sums[half / 2][(column + c) / 2 + half % 2 * 2], lane % 2);
+                if (c < channels_left)
+                    epilogue::finish(params.epilogue,
+                                     epilogue::moved(params.epilogue, position, epilogue::axis_c, c), run,
+                                     unused, CKD_WHOLE_RUNS ? 4 : channels_left - c);
+            }
+        }
+    }
+}
+
+CKD_DEVICE void compute_tile(const weights_params_t &params, ring_t ring, int team) {
+    const tile_t tile = own_tile(params);
+    const int first_block = team % CKD_ROW_TEAMS * blocks, first_panel = team / CKD_ROW_TEAMS * team_panels;
+    const u32_t base = ptx::shared_address(shared_memory());
+    const u64_t dy = hopper::describe<PANEL_ROW_BYTES>(base + first_block * PANEL_BYTES);
+    const u64_t x =
+        hopper::describe<PANEL_ROW_BYTES>(base + dy_panels * PANEL_BYTES + first_panel * params.x_panel_pitch,
+                                          span > 1 ? params.dilation[2] * PANEL_ROW_BYTES : PANEL_BYTES);
+    const releaser_t releaser(ring, params.shares);
+    hopper::sums_t sums[blocks]{};
+    hopper::settle(sums);
+    int in_use = -1;
+    CKD_NO_UNROLL
+    for (int step = 0; step < tile.step_count; step++) {
+        const int stage = ring.stage * params.stage_pitch;
+        ring.wait_until_full();
+        hopper::begin_products();
+        CKD_UNROLL
+        for (int pixel = 0; pixel < STEP_PIXELS; pixel += 16) {
+            CKD_UNROLL
+            for (int block = 0; block < blocks; block++)
+                hopper::multiply(sums[block],
+                                 hopper::advanced(hopper::advanced(dy, stage),
+                                                  block * PANEL_BYTES + pixel * PANEL_ROW_BYTES),
+                                 hopper::advanced(hopper::advanced(x, stage), pixel * PANEL_ROW_BYTES), true);
+        }
+        hopper::commit_products();
+        hopper::wait_for_products<1>();
+        releaser.release(in_use);
+        in_use = ring.stage;
+        ring.advance(params.stages);
+    }
+    hopper::wait_for_products<0>();
+    hopper::settle(sums);
+    releaser.release(in_use);
+    store_sums(params, tile, tile.row + first_block * BLOCK_CHANNELS, tile.panel + first_panel, sums);
+}
+
+CKD_KERNEL((teams + 1) * WARPGROUP_THREADS, 1)
+convolve_weights(CKD_PARAMS(with_aligned_maps_t<weights_params_t>) params) {
+    // Only two warpgroups can have more sums than an even share of the registers holds.
+    constexpr bool moves_registers = teams == 2;
+    if (thread_id() == 32) {
+        hopper::prefetch_map(params.dy);
+        hopper::prefetch_map(params.x);
+    }
+    const ring_t ring =
+        open_ring(ptx::shared_address(shared_memory()) + params.stages.value * params.stage_pitch, teams,
+                  params.shares);
+    const int team = warpgroup_id();
+    if (team == teams) {
+        if constexpr (moves_registers)
+            hopper::shrink_registers<56>();
+        const int warp = warp_in_group();
+        if (hopper::elect_one())
+            warp < 2 ? load_panels<false>(params, ring, warp) : load_panels<true>(params, ring, warp - 2);
+    } else {
+        if constexpr (moves_registers)
+            hopper::grow_registers<224>();
+        compute_tile(params, ring, team);
+    }
+}
