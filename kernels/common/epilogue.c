@@ -132,7 +132,7 @@ static void plan_reductions(launch_t *launch, epilogue_params_t *params, const e
         launch_bind(launch, &params->partial_sums, epilogue->partial_sums);
     params->channels = summed_channels(epilogue);
     if (epilogue->reduced && epilogue->reduced->count > 0) {
-        expr_print(launch, "CKD_REDUCED_BODY", epilogue->reduced, epilogue->first_extra);
+        expr_define(launch, "CKD_REDUCED_BODY", epilogue->reduced, epilogue->first_extra);
         bind_scalars(launch, params, epilogue->reduced, epilogue->f64);
     }
 }
@@ -146,7 +146,7 @@ void epilogue_plan(launch_t *launch, epilogue_params_t *params, const epilogue_t
     launch_define(launch, "CKD_IS_PLAIN", !epilogue->expr || epilogue->expr->count == 0);
     launch_define(launch, "CKD_RUN_AXIS", epilogue->run_axis);
     plan_extras(launch, params, epilogue);
-    expr_print(launch, "CKD_EPILOGUE_BODY", epilogue->expr, epilogue->first_extra);
+    expr_define(launch, "CKD_EPILOGUE_BODY", epilogue->expr, epilogue->first_extra);
     bind_scalars(launch, params, epilogue->expr, epilogue->f64);
     plan_reductions(launch, params, epilogue);
 }

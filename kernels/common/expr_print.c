@@ -45,7 +45,7 @@ static void print_node(launch_t *launch, const expr_node_t *node, slot_t first_e
     }
 }
 
-void expr_print(launch_t *launch, const char *macro, const expr_t *expr, slot_t first_extra) {
+void expr_define(launch_t *launch, const char *macro, const expr_t *expr, slot_t first_extra) {
     if (!expr || expr->count == 0) {
         launch_print(launch, "#define %s return expr::widen(value);\n", macro);
         return;

@@ -6,6 +6,6 @@
 
 /* Defines `macro` as the body of a function of `value`, `scalars`, and element `i` of `extras`, in the words
  * of expr.hip. A null or empty tree returns the value. */
-void expr_print(launch_t *launch, const char *macro, const expr_t *expr, slot_t first_extra);
+void expr_define(launch_t *launch, const char *macro, const expr_t *expr, slot_t first_extra);
 
 #endif
