@@ -52,6 +52,22 @@ CKD_DEVICE int uniform(int value) {
 #endif
 }
 
+// Keeps a value of 32 bits in a register from here on. NVIDIA's compiler likes to compute it again where it
+// is used, even inside a loop.
+template <typename T> CKD_DEVICE void keep_in_register([[maybe_unused]] T &value) {
+#if CKD_PTX
+    if constexpr (sizeof(T) == 4)
+        asm volatile("" : "+r"(value));
+#endif
+}
+
+// AMD's scheduler moves no instruction past this. Left alone, it delays loads to save registers.
+CKD_DEVICE void keep_instruction_order() {
+#if CKD_AMD && !defined(CKD_SIMULATOR) && __clang_major__ >= 15
+    __builtin_amdgcn_sched_barrier(0);
+#endif
+}
+
 CKD_DEVICE int wave_id() {
     return uniform((u32_t)thread_id() / wave_size);
 }

@@ -48,10 +48,6 @@ template <typename Value> CKD_DEVICE Value buffer_load(const char *data, u32_t s
 } // namespace amd
 #endif
 
-// Moving values as plain integers keeps compilers from taking them apart into their elements.
-template <int Bytes>
-using bits_of_t = choose_t<Bytes == 1, u8_t, choose_t<Bytes == 2, u16_t, pack_t<u32_t, (Bytes + 3) / 4>>>;
-
 // Whether copy() of that many bytes returns before they have arrived.
 template <int Bytes> constexpr bool copies_in_background = CKD_NVIDIA &&Bytes >= 4;
 
@@ -87,6 +83,16 @@ template <typename Offset = u32_t> struct buffer_t {
             *(bits_of_t<Bytes> *)shared = load<bits_of_t<Bytes>>(offset, valid);
     }
 };
+
+// On Hopper the address of shared memory comes from a slow special register, which the assembler would read
+// again inside loops. It cannot repeat a shuffle. All lanes take part.
+CKD_DEVICE char *shared_memory_in_register() {
+#if CKD_PTX >= 900
+    return (char *)__cvta_shared_to_generic(shuffle(ptx::shared_address(shared_memory()), 0));
+#else
+    return shared_memory();
+#endif
+}
 
 // Closes this thread's current group of copies, which may be empty.
 CKD_DEVICE void commit_copies() {

@@ -48,6 +48,10 @@ template <typename T, int N> struct alignas(natural_alignment<sizeof(T) * N>) pa
     }
 };
 
+// Moving values as plain integers keeps compilers from taking them apart into their elements.
+template <int Bytes>
+using bits_of_t = choose_t<Bytes == 1, u8_t, choose_t<Bytes == 2, u16_t, pack_t<u32_t, (Bytes + 3) / 4>>>;
+
 namespace conversion {
 
 CKD_DEVICE f32_t widen(f16_t value) {

@@ -30,10 +30,11 @@ template <int Width, typename T, int N>
 CKD_DEVICE void store_run(T *first, i64_t stride, const pack_t<T, N> &run, int count) {
     constexpr int step = smaller(N, Width);
     if (step > 1 && count >= N) {
-        const auto pieces = bit_cast<pack_t<pack_t<T, step>, N / step>>(run);
+        using piece_t = bits_of_t<step * sizeof(T)>;
+        const auto pieces = bit_cast<pack_t<piece_t, N / step>>(run);
         CKD_UNROLL
         for (int i = 0; i < N / step; i++)
-            ((pack_t<T, step> *)first)[i] = pieces[i];
+            ((piece_t *)first)[i] = pieces[i];
     } else {
         CKD_UNROLL
         for (int i = 0; i < N; i++)

@@ -83,61 +83,94 @@ struct wave_t {
                         sums[i][j]);
                 CKD_UNROLL
                 for (int e = 0; e < product::sum_count; e += product::run) {
-                    const int row = deep * pass_rows + first_row(i % per_pass) + product::row(e);
-                    *(pack_t<sum_t, product::run> *)(shared +
-                                                     sum_byte(row, first_column(j) + product::column(e))) =
-                        runs[e / product::run];
+                    char *place = shared + sum_byte(product::row(e), first_column(j) + product::column(e)) +
+                                  (deep * pass_rows + first_row(i % per_pass)) * row_bytes;
+                    *(pack_t<sum_t, product::run> *)place = runs[e / product::run];
                 }
             }
         }
     }
 };
 
-// Each round starts the loads of a later step, multiplies, and only then waits for those that pass through
-// registers. The rounds before step 0 fill the ring.
-CKD_DEVICE void accumulate(const igemm_params_t &params, const work_t &work, char *ring, wave_t &wave) {
-    a_t a(params, params.a, work, (index_t)work.row_tile * tile_rows, (index_t)params.rows);
-    b_t b(params, params.b, work, (index_t)work.column_tile * tile_columns, (index_t)params.columns);
-    int filling = 0;
-    CKD_NO_UNROLL
-    for (index_t ahead = 0; ahead < work.steps + stages - 1; ahead++) {
-        const bool loads = ahead < work.steps, multiplies = ahead >= stages - 1;
-        const int oldest = filling == (stages - 1) * stage_bytes ? 0 : filling + stage_bytes;
-        if (multiplies) {
+// The ring of tiles. A step's loads start `stages - 1` steps before it is multiplied.
+struct pipeline_t {
+    const igemm_params_t &params;
+    const work_t &work;
+    char *ring;
+    a_t a;
+    b_t b;
+
+    CKD_DEVICE pipeline_t(const igemm_params_t &params, const work_t &work, char *ring)
+        : params(params), work(work), ring(ring),
+          a(params, params.a, work, (index_t)work.row_tile * tile_rows, (index_t)params.rows),
+          b(params, params.b, work, (index_t)work.column_tile * tile_columns, (index_t)params.columns) {}
+
+    CKD_DEVICE void fetch(index_t step, int stage_offset) {
+        const index_t depth = (work.first_step + step) * tile_depth;
+        a.fetch(params, params.a, work, depth, step < work.steps, ring + stage_offset);
+        b.fetch(params, params.b, work, depth, step < work.steps, ring + stage_offset + a_t::tile_bytes);
+        commit_copies();
+    }
+
+    CKD_DEVICE void deposit(index_t step, int stage_offset) {
+        if (step < work.steps) {
+            a.deposit(ring + stage_offset);
+            b.deposit(ring + stage_offset + a_t::tile_bytes);
+        }
+    }
+
+    CKD_DEVICE void fill() {
+        CKD_NO_UNROLL
+        for (int step = 0; step < stages - 1; step++) {
+            fetch(step, step * stage_bytes);
+            deposit(step, step * stage_bytes);
+        }
+    }
+
+    // Loads that pass through registers are waited for only after the products that hide them.
+    CKD_DEVICE void drain_into(wave_t &wave) {
+        int vacant = (stages - 1) * stage_bytes, oldest = 0;
+        CKD_NO_UNROLL
+        for (index_t step = 0; step < work.steps; step++) {
             wait_for_copies<stages - 2>();
             block_barrier();
-        }
-        if (loads) {
-            const index_t depth = (work.first_step + ahead) * tile_depth;
-            a.fetch(params, params.a, work, depth, ring + filling);
-            b.fetch(params, params.b, work, depth, ring + filling + a_t::tile_bytes);
-        }
-        commit_copies();
-        if (multiplies)
+            fetch(step + stages - 1, vacant);
+            keep_instruction_order();
             wave.multiply(ring + oldest);
-        if (loads) {
-            a.deposit(ring + filling);
-            b.deposit(ring + filling + a_t::tile_bytes);
+            keep_instruction_order();
+            deposit(step + stages - 1, vacant);
+            vacant = oldest;
+            oldest = oldest == (stages - 1) * stage_bytes ? 0 : oldest + stage_bytes;
         }
-        filling = oldest;
     }
-}
+};
 
-CKD_KERNEL(threads, CKD_MIN_BLOCKS) igemm(CKD_PARAMS(igemm_params_t) params) {
+CKD_KERNEL(threads, CKD_MIN_BLOCKS) igemm(CKD_PARAMS(igemm_params_t) given) {
+#ifdef CKD_BAKED
+    igemm_params_t params = bit_cast<igemm_params_t>(pack_t<u64_t, sizeof(igemm_params_t) / 8>{{CKD_BAKED}});
+    params.a.data = given.a.data;
+    params.b.data = given.b.data;
+    params.epilogue.result.data = given.epilogue.result.data;
+#else
+    const igemm_params_t &params = given;
+#endif
     const index_t block = (index_t)block_id(1) * IGEMM_GRID_WIDTH + block_id(0);
     if (block >= (index_t)params.blocks)
         return;
     const work_t work = work_of_block(params, grouped_by_chiplet(block, (index_t)params.blocks));
 
     // Other blocks of a cluster may send their sums while this one still uses its ring.
-    const mailbox_t mailbox{shared_memory<u64_t>()};
-    char *const received = shared_memory() + IGEMM_MAILBOX_BYTES;
-    char *const ring = in_cluster ? received + tile_rows * row_bytes : shared_memory();
+    char *const shared = shared_memory_in_register();
+    const mailbox_t mailbox{(u64_t *)shared};
+    char *const received = shared + IGEMM_MAILBOX_BYTES;
+    char *const ring = in_cluster ? received + tile_rows * row_bytes : shared;
+
+    pipeline_t pipeline(params, work, ring);
+    pipeline.fill();
     if constexpr (in_cluster)
         mailbox.open(tile_rows * tile_columns * sizeof(sum_t));
-
     wave_t wave;
-    accumulate(params, work, ring, wave);
+    pipeline.drain_into(wave);
     let_next_launch_start();
 
     writer_t<sum_t> writer(params, work);

@@ -59,6 +59,7 @@ struct operand_t {
 
     buffer_t<offset_t> buffer;
     term_t lines[line_repeats];
+    u32_t places[depth_repeats][line_repeats]; // in the tile
     bits_t fetched[depth_repeats][interleave][line_repeats];
 
     static CKD_DEVICE int line_at(int repeat) {
@@ -92,6 +93,25 @@ struct operand_t {
         }
     }
 
+    // Swizzles repeat every eight rows of the tile, so most places are a constant away from another.
+    CKD_DEVICE void find_places() {
+        constexpr int rows = threads / along, period = rows >= 8 ? 1 : 8 / rows;
+        constexpr int period_bytes = period * rows * (Transposed ? Lines * interleave : tile_depth) * size;
+        CKD_UNROLL
+        for (int d = 0; d < depth_repeats; d++) {
+            CKD_UNROLL
+            for (int i = 0; i < line_repeats; i++) {
+                if ((Transposed ? d : i) >= period) {
+                    places[d][i] =
+                        places[Transposed ? d - period : d][Transposed ? i : i - period] + period_bytes;
+                } else {
+                    places[d][i] = byte_of(line_at(i), depth_at(d));
+                    keep_in_register(places[d][i]);
+                }
+            }
+        }
+    }
+
     // Lines past the end repeat the last, which saves a test at every load. Their sums are not stored.
     CKD_DEVICE operand_t(const igemm_params_t &params, const igemm_operand_t &operand, const work_t &work,
                          index_t first_line, index_t all_lines)
@@ -104,7 +124,12 @@ struct operand_t {
                 smaller<index_t>(first_line + line_at(i), all_lines - (Transposed ? Width : 1));
             lines[i] = term_of<LineSpace, Gathered>(params, work, operand.line_strides, line);
             lines[i].offset += start;
+            keep_in_register(lines[i].offset);
+            CKD_UNROLL
+            for (int axis = first_axis; axis < 3 && Gathered; axis++)
+                keep_in_register(lines[i].coordinates[axis]);
         }
+        find_places();
     }
 
     static CKD_DEVICE term_t depth_term(const igemm_params_t &params, const igemm_operand_t &operand,
@@ -131,16 +156,19 @@ struct operand_t {
         return inside;
     }
 
-    // Starts one step's loads; deposit() or wait_for_copies() completes them.
+    // Starts one step's loads; deposit() or wait_for_copies() completes them. Unwanted loads into registers
+    // are masked: behind a branch, AMD's compiler would wait for them at once.
     CKD_DEVICE void fetch(const igemm_params_t &params, const igemm_operand_t &operand, const work_t &work,
-                          index_t first_depth, char *tile) {
+                          index_t first_depth, bool wanted, char *tile) {
+        if (in_background && !wanted)
+            return;
         CKD_UNROLL
         for (int d = 0; d < depth_repeats; d++) {
             CKD_UNROLL
             for (int part = 0; part < interleave; part++) {
                 const int depth = depth_at(d) + part;
                 const term_t term = depth_term(params, operand, work, first_depth, depth);
-                const bool exists = CKD_STEP_IN_ONE_TAP || first_depth + depth < work.depth;
+                const bool exists = wanted & (CKD_STEP_IN_ONE_TAP || first_depth + depth < work.depth);
                 CKD_UNROLL
                 for (int i = 0; i < line_repeats; i++) {
                     const offset_t offset = lines[i].offset + term.offset;
@@ -150,7 +178,7 @@ struct operand_t {
                             buffer.template load<bits_t>(offset, valid & in_tile(line_at(i), depth));
                     else if (in_tile(line_at(i), depth))
                         buffer.template copy<sizeof(vector_t), Gathered && CKD_CACHES_GATHERED>(
-                            tile + byte_of(line_at(i), depth), offset, valid);
+                            tile + places[d][i], offset, valid);
                 }
             }
         }
@@ -176,15 +204,19 @@ struct operand_t {
                 CKD_UNROLL
                 for (int p = 0; p < Width * interleave / piece_elements; p++)
                     if (in_tile(line_at(i), depth_at(d)))
-                        *(bits_of_t<sizeof(piece_t)> *)(tile + byte_of(line_at(i) + 4 * p, depth_at(d))) =
+                        *(bits_of_t<sizeof(piece_t)> *)(tile + (places[d][i] ^ 16 * p)) =
                             bit_cast<bits_of_t<sizeof(piece_t)>>(pieces[p]);
             }
         }
     }
 
+    // Swizzles repeat every eight rows. Adding whole periods apart lets them become constant offsets.
     static CKD_DEVICE Fragment fragment(const char *tile, int first_line, int first_depth) {
+        const int plain_line = Transposed ? 0 : first_line;
+        const int plain_depth = Transposed ? first_depth & -(8 * interleave) : 0;
         const auto at = [&](int line, int depth) {
-            return tile + byte_of(first_line + line, first_depth + depth);
+            return tile + byte_of(first_line - plain_line + line, first_depth - plain_depth + depth) +
+                   (plain_line * tile_depth + plain_depth * Lines) * size;
         };
         if constexpr (!Transposed)
             return Fragment::load(at);

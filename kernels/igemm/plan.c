@@ -140,8 +140,8 @@ static bool needs_wide_indices(const gemm_t *gemm, int64_t blocks) {
                 (double)blocks > most;
     for (int axis = 0; axis < SPATIAL_AXES; axis++) {
         double stride = (double)problem->stride[axis];
-        /* An overhanging depth makes the outermost tap too large by up to a tile's depth. */
-        double taps = (double)problem->tensors[filter_slot(problem->op)].lengths[AXIS_D + axis] + 1024;
+        /* An overhanging depth makes the outermost tap too large by up to a ring's depth. */
+        double taps = (double)problem->tensors[filter_slot(problem->op)].lengths[AXIS_D + axis] + 4096;
         wide |= (double)(gemm->pixels[axis] + 1) * stride + taps * (double)problem->dilation[axis] +
                     (double)problem->pad_left[axis] >
                 most;
@@ -160,7 +160,7 @@ static void define_tile(launch_t *launch, const igemm_config_t *config, const ge
     launch_define(launch, "CKD_STAGES", config->stages);
     launch_define(launch, "CKD_PASSES", pass_count(config, gemm));
     launch_define(launch, "CKD_IN_CLUSTER", config->cluster > 1);
-    launch_define(launch, "CKD_CACHES_GATHERED", config->caches_gathered);
+    launch_define(launch, "CKD_CACHES_GATHERED", config->flags & 1);
     launch_define(launch, "CKD_MIN_BLOCKS", 1);
 }
 
@@ -190,11 +190,12 @@ static void plan_operands(launch_t *launch, const igemm_config_t *config, const 
     launch_define(launch, "CKD_WIDE_INDICES", needs_wide_indices(gemm, params->blocks));
 }
 
-static void plan_result(launch_t *launch, const gemm_t *gemm, const epilogue_t *epilogue) {
+static void plan_result(launch_t *launch, const igemm_config_t *config, const gemm_t *gemm,
+                        const epilogue_t *epilogue) {
     igemm_params_t *params = launch->params;
     const tensor_t *result = &epilogue->result.tensor;
     bool has_taps = gemm->problem.op == OP_BWD_WEIGHT;
-    int run = dtype_size(result->type) < SUM_SIZE ? LONGEST_RUN : LONGEST_RUN / 2;
+    int run = dtype_size(result->type) < SUM_SIZE && config->cluster == 1 ? LONGEST_RUN : LONGEST_RUN / 2;
     while (has_taps && gemm->channels % run != 0)
         run /= 2;
     params->result_channels = (int)result->lengths[AXIS_C];
@@ -247,7 +248,13 @@ void igemm_plan(const igemm_config_t *config, const gemm_t *gemm, const target_t
     plan_grid(launch, config, gemm, target);
     define_tile(launch, config, gemm);
     plan_operands(launch, config, gemm, recipe);
-    plan_result(launch, gemm, &epilogue);
+    plan_result(launch, config, gemm, &epilogue);
+    if (config->flags & 2) {
+        launch_print(launch, "#define CKD_BAKED ");
+        for (size_t i = 0; i < sizeof(igemm_params_t) / 8; i++)
+            launch_print(launch, "%lluull,", ((unsigned long long *)launch->params)[i]);
+        launch_print(launch, "\n");
+    }
 
     if (config->slices > 1)
         slices_finish(recipe, problem, target, &slices);

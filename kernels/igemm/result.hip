@@ -15,25 +15,28 @@ CKD_DEVICE u32_t sum_byte(u32_t row, u32_t column) {
     return row * row_bytes + (column * 4 ^ column / 32 % 2 * 16);
 }
 
-// Adds up `parts` rows that lie `spacing` rows apart.
-template <int N, typename Sum>
+// Adds up `parts` rows, at most MostParts, that lie `spacing` rows apart.
+template <int N, int MostParts, typename Sum>
 CKD_DEVICE pack_t<Sum, N> sum_of_parts(const char *sums, int row, int column, int parts, int spacing) {
     constexpr int piece = smaller(N, 4);
+    using piece_t = pack_t<Sum, piece>;
     pack_t<Sum, N> total;
-    const auto add_part = [&](int part) {
-        CKD_UNROLL
-        for (int i = 0; i < N; i += piece) {
-            const auto values =
-                *(const pack_t<Sum, piece> *)(sums + sum_byte(row + part * spacing, column + i));
-            CKD_UNROLL
-            for (int e = 0; e < piece; e++)
-                total[i + e] = part == 0 ? values[e] : expr::add(total[i + e], values[e]);
-        }
-    };
     CKD_UNROLL
-    for (int part = 0; part < (in_cluster ? larger(waves_deep, max_cluster) : waves_deep); part++)
-        if (part == 0 || part < parts)
-            add_part(part);
+    for (int i = 0; i < N; i += piece) {
+        const char *first = sums + sum_byte(row, column + i);
+        piece_t values[MostParts] = {};
+        CKD_UNROLL
+        for (int part = 0; part < MostParts; part++)
+            if (part == 0 || part < parts)
+                values[part] = *(const piece_t *)(first + part * spacing * row_bytes);
+        CKD_UNROLL
+        for (int e = 0; e < piece; e++) {
+            total[i + e] = values[0][e];
+            CKD_UNROLL
+            for (int part = 1; part < MostParts; part++)
+                total[i + e] = expr::add(total[i + e], values[part][e]);
+        }
+    }
     return total;
 }
 
@@ -101,8 +104,8 @@ template <typename Sum> struct writer_t {
             for (int i = 0; i < batch; i++) {
                 if (!exists[i])
                     continue;
-                const auto values =
-                    sum_of_parts<run_length, Sum>(sums, next + i * rows_at_once, column, parts, rows);
+                const auto values = sum_of_parts < run_length, in_cluster ? max_cluster : waves_deep,
+                           Sum > (sums, next + i * rows_at_once, column, parts, rows);
                 epilogue::store(params.epilogue, positions[i],
                                 epilogue::evaluate(params.epilogue, values, extras[i], reduction, channels),
                                 channels);
@@ -151,10 +154,10 @@ CKD_DEVICE void exchange_sums(const igemm_params_t &params, const work_t &work, 
     for (int first = 0; first < tile_rows * pieces_per_row; first += threads) {
         const u32_t piece = first + thread_id(), row = piece / pieces_per_row,
                     column = piece % pieces_per_row * 4;
-        if (row < tile_rows)
+        if (tile_rows * pieces_per_row % threads == 0 || row < tile_rows)
             mailbox.send((row << params.cluster_shift) / tile_rows,
                          received + sum_byte(work.rank * rows + (row & (rows - 1)), column),
-                         sum_of_parts<4, Sum>(sums, row, column, waves_deep, tile_rows));
+                         sum_of_parts<4, waves_deep, Sum>(sums, row, column, waves_deep, tile_rows));
     }
     mailbox.wait_for_all_bytes();
 }
