@@ -108,7 +108,4 @@ typedef struct {
 
 tuner_status_t tuner_status(const tuner_t *tuner);
 
-/* "tuned", "db", "predicted" or "named" */
-const char *choice_source_name(choice_source_t source);
-
 #endif

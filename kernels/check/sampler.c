@@ -119,7 +119,7 @@ static sample_list_t choose_channels(sampler_t *sampler, const tensor_t *channel
 
 static void add_channel_outputs(sampler_t *sampler, const int32_t at[AXES]) {
     for (slot_t slot = SLOT_SUM; slot < SLOT_COUNT; slot++)
-        if (reference_writes(sampler->problem, slot))
+        if (problem_writes(sampler->problem, slot))
             add(sampler, slot, at);
 }
 

@@ -10,7 +10,7 @@ typedef struct {
 } sample_budget_t;
 
 #define SAMPLE_BUDGET_TUNING ((sample_budget_t){1 << 14, 1 << 24})
-#define SAMPLE_BUDGET_VERIFY ((sample_budget_t){1 << 18, 1 << 28})
+#define SAMPLE_BUDGET_VERIFY ((sample_budget_t){1 << 18, 1 << 27})
 
 typedef struct {
     sample_t *items; /* the caller frees them */

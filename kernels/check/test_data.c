@@ -144,7 +144,7 @@ void test_data_init(test_data_t *data, const problem_t *problem, uint64_t seed, 
     if (scalars)
         memcpy(data->scalars, scalars, sizeof data->scalars);
     for (slot_t slot = 0; slot < SLOT_COUNT; slot++)
-        if (reference_reads(problem, slot))
+        if (problem_reads(problem, slot))
             data->patterns[slot] = general_pattern(problem, slot, pattern_hash(key, slot));
     if (op_is_conv(problem->op))
         choose_operands(data, problem, seed);

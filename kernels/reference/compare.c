@@ -6,9 +6,7 @@
 #include "kernels/allocate.h"
 #include "kernels/reference/element.h"
 #include "kernels/reference/reference.h"
-
-#define SLOT_NAME(id, name) name,
-static const char *const slot_names[] = {SLOT_LIST(SLOT_NAME)};
+#include "protocol/names.h"
 
 typedef struct {
     int64_t checked, wrong, nans, zeros;

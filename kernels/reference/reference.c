@@ -81,29 +81,6 @@ void reference_compute(const problem_t *problem, const reference_inputs_t *input
         reference_batchnorm(&reference, samples, count);
 }
 
-bool reference_writes(const problem_t *problem, slot_t slot) {
-    if (!problem_has(problem, slot))
-        return false;
-    switch (slot) {
-    case SLOT_AMAX:
-    case SLOT_SUM:
-    case SLOT_SUM_SQ:
-        return op_is_conv(problem->op);
-    case SLOT_MEAN:
-    case SLOT_INV_STD:
-    case SLOT_RUNNING_MEAN:
-    case SLOT_RUNNING_VAR:
-        return problem->op == OP_BN_TRAIN;
-    default:
-        return slot == result_slot(problem->op) || slot == SLOT_DSCALE || slot == SLOT_DBIAS;
-    }
-}
-
-bool reference_reads(const problem_t *problem, slot_t slot) {
-    return problem_has(problem, slot) &&
-           (!reference_writes(problem, slot) || slot == SLOT_RUNNING_MEAN || slot == SLOT_RUNNING_VAR);
-}
-
 static int64_t positions(const tensor_t *tensor) {
     return tensor->lengths[AXIS_D] * tensor->lengths[AXIS_H] * tensor->lengths[AXIS_W];
 }

@@ -4,6 +4,7 @@
 
 #include "kernels/reference/bounds.h"
 #include "protocol/failure.h"
+#include "protocol/work.h"
 
 /* The inputs as they were before the run: running statistics, and whatever is updated in place, too. */
 typedef struct {
@@ -42,9 +43,6 @@ bool reference_compare(const sample_t *samples, const double *found, int64_t cou
 /* The same, for outputs that are in host memory. */
 bool reference_compare_memory(const sample_t *samples, int64_t count, const host_tensors_t *outputs,
                               failure_t *failure);
-
-bool reference_reads(const problem_t *problem, slot_t slot);
-bool reference_writes(const problem_t *problem, slot_t slot);
 
 /* The most terms in the sum behind one element of the result: for batchnorm, behind its channel. */
 int64_t reference_sum_length(const problem_t *problem);

@@ -1,0 +1,155 @@
+#include "daemon/tuner/lookup.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "daemon/base.h"
+#include "daemon/tuner/predict.h"
+#include "kernels/catalog.h"
+
+enum { MOST_BUILDS_TRIED = 3 };
+
+/* Fails with STATUS_LIMIT if the workspace is too large; `most_workspace` bounds it beside the client's cap.
+ */
+static bool load(const question_t *question, const instance_t *instance, int64_t most_workspace,
+                 choice_t *choice, failure_t *failure) {
+    recipe_t recipe;
+    catalog_plan(instance, &question->problem, question->target, &recipe);
+    int64_t bytes = recipe.workspace_bytes;
+    if (!question_allows(question, bytes) || bytes > most_workspace) {
+        recipe_free(&recipe);
+        return FAIL(failure, STATUS_LIMIT, "max_workspace: %s needs %" PRId64 " bytes", instance->name,
+                    bytes);
+    }
+    choice->program = program_create(question->services->device, &question->problem, &recipe, failure);
+    choice->problem_hash = question->hash;
+    snprintf(choice->instance, sizeof choice->instance, "%s", instance->name);
+    return choice->program != NULL;
+}
+
+static void answer_by_name(const question_t *question, lookup_t *lookup) {
+    const char *name = question->options.instance;
+    instance_t instance;
+    lookup->choice.source = CHOICE_NAMED;
+    if (vitals_is_set_aside(question->services->vitals, name, question->hash))
+        failure_set(&lookup->failure, STATUS_DEVICE, "instance: %s has faulted, and is set aside", name);
+    else if (catalog_find(name, &question->problem, question->target, &instance, &lookup->failure))
+        load(question, &instance, INT64_MAX, &lookup->choice, &lookup->failure);
+}
+
+static bool answer_from_record(const question_t *question, const instance_list_t *list, lookup_t *lookup) {
+    choice_t *choice = &lookup->choice;
+    for (int i = 0; i < lookup->record->rank_count; i++) {
+        const tuning_rank_t *rank = &lookup->record->ranks[i];
+        const instance_t *instance = instance_named(list, rank->instance);
+        failure_t why_not = {STATUS_NOT_FOUND, "it is set aside"};
+        if (instance && load(question, instance, INT64_MAX, choice, &why_not)) {
+            choice->source = CHOICE_DB;
+            choice->microseconds = rank->microseconds;
+            choice->stored = question_is_stored(question);
+            return true;
+        }
+        if (i == 0 && why_not.status == STATUS_LIMIT)
+            note_workspace(choice->note, rank->instance, rank->workspace_bytes);
+        else if (i == 0)
+            note_add(choice->note, "%s is faster, but cannot be used: %.200s", rank->instance,
+                     why_not.message);
+    }
+    return false;
+}
+
+static bool load_best_predicted(const question_t *question, const instance_list_t *list, const double *times,
+                                int64_t most_workspace, lookup_t *lookup) {
+    bool *passed_over = new_zeroed(list->count, sizeof *passed_over);
+    for (int i = 0; i < list->count; i++)
+        passed_over[i] = services_distrusts(question->services, list->items[i].name);
+    for (int builds = 0; builds < MOST_BUILDS_TRIED && !lookup->choice.program;) {
+        int best = -1;
+        for (int i = 0; i < list->count; i++)
+            if (!passed_over[i] && (best < 0 || times[i] < times[best]))
+                best = i;
+        if (best < 0)
+            break;
+        passed_over[best] = true;
+        lookup->choice.microseconds = times[best];
+        if (!load(question, &list->items[best], most_workspace, &lookup->choice, &lookup->failure))
+            builds += lookup->failure.status != STATUS_LIMIT;
+    }
+    free(passed_over);
+    return lookup->choice.program != NULL;
+}
+
+static void answer_by_prediction(const question_t *question, const instance_list_t *list, lookup_t *lookup) {
+    double *times = new_zeroed(list->count, sizeof *times);
+    predict_times(question, list, times);
+    lookup->choice.source = CHOICE_PREDICTED;
+    failure_set(&lookup->failure, STATUS_WRONG_RESULT, "every instance for this problem has failed a check");
+    if (load_best_predicted(question, list, times, question_modest_workspace(question), lookup) ||
+        (lookup->failure.status == STATUS_LIMIT &&
+         load_best_predicted(question, list, times, INT64_MAX, lookup)))
+        lookup->failure = (failure_t){STATUS_OK, ""};
+    free(times);
+}
+
+static bool waits_for_tuning(const tune_options_t *options) {
+    return options->retune || options->policy == TUNE_WAIT;
+}
+
+static bool ranks_any(const tuning_record_t *record, const instance_list_t *list) {
+    for (int i = 0; i < record->rank_count; i++)
+        if (instance_named(list, record->ranks[i].instance))
+            return true;
+    return false;
+}
+
+void lookup_run(const question_t *question, lookup_t *lookup) {
+    if (question->options.instance[0]) {
+        answer_by_name(question, lookup);
+        return;
+    }
+    instance_list_t list;
+    uint64_t candidates;
+    if (question_instances(question, &list, &candidates, &lookup->failure)) {
+        lookup->record = question->options.retune ? NULL : question_record(question);
+        lookup->choice.stale = lookup->record && record_is_stale(lookup->record, candidates);
+        lookup->missed = !lookup->record || lookup->choice.stale || !ranks_any(lookup->record, &list);
+        if (lookup->missed && waits_for_tuning(&question->options))
+            question_prefetch(question, &list);
+        else if (lookup->missed || !answer_from_record(question, &list, lookup))
+            answer_by_prediction(question, &list, lookup);
+    }
+    instance_list_free(&list);
+}
+
+void lookup_predict(const question_t *question, lookup_t *lookup) {
+    instance_list_t list;
+    uint64_t candidates;
+    if (question_instances(question, &list, &candidates, &lookup->failure))
+        answer_by_prediction(question, &list, lookup);
+    instance_list_free(&list);
+}
+
+void lookup_free(lookup_t *lookup) {
+    program_release(lookup->choice.program);
+    free(lookup->record);
+    *lookup = (lookup_t){0};
+}
+
+void lookup_prefetch(const question_t *question) {
+    instance_list_t list;
+    uint64_t candidates;
+    failure_t ignored;
+    if (question_instances(question, &list, &candidates, &ignored)) {
+        tuning_record_t *record = question->options.retune ? NULL : question_record(question);
+        const char *only = question->options.instance[0]                    ? question->options.instance
+                           : record && !record_is_stale(record, candidates) ? record->ranks[0].instance
+                                                                            : NULL;
+        const instance_t *instance = only ? instance_named(&list, only) : NULL;
+        if (instance)
+            question_prefetch(question, &(instance_list_t){(instance_t[]){*instance}, 1});
+        else if (!only && waits_for_tuning(&question->options))
+            question_prefetch(question, &list);
+        free(record);
+    }
+    instance_list_free(&list);
+}

@@ -1,0 +1,165 @@
+#include "daemon/tuner/question.h"
+
+#include <inttypes.h>
+#include <stdarg.h>
+#include <stdio.h>
+
+#include "daemon/base.h"
+#include "kernels/catalog.h"
+#include "kernels/reference/reference.h"
+#include "protocol/codec.h"
+#include "protocol/key.h"
+
+enum { WORKSPACE_ALLOWANCE = 32 * 1000 * 1000 };
+
+bool services_distrusts(services_t *services, const char *instance) {
+    bool found = false;
+    pthread_mutex_lock(&services->lock);
+    for (int i = 0; i < MOST_DISTRUSTED && !found; i++)
+        found = strcmp(services->distrusted[i], instance) == 0;
+    pthread_mutex_unlock(&services->lock);
+    return found;
+}
+
+void services_distrust(services_t *services, const char *instance) {
+    if (services_distrusts(services, instance))
+        return;
+    pthread_mutex_lock(&services->lock);
+    snprintf(services->distrusted[services->distrusted_count++ % MOST_DISTRUSTED], INSTANCE_NAME_SIZE, "%s",
+             instance);
+    pthread_mutex_unlock(&services->lock);
+}
+
+uint64_t key_hash(const char *key) {
+    uint64_t hash = 0xcbf29ce484222325U; /* FNV-1a */
+    for (; *key; key++)
+        hash = (hash ^ (unsigned char)*key) * 0x100000001b3U;
+    return hash ? hash : 1;
+}
+
+void question_init(question_t *question, services_t *services, const problem_t *problem,
+                   const tune_options_t *options) {
+    question->services = services;
+    question->target = &device_info(services->device)->target;
+    memcpy(&question->problem, problem, sizeof *problem);
+    question->options = *options;
+    question->options.retune |= options->survey != SURVEY_NONE;
+    question->key = must_have(problem_key(problem));
+    question->hash = key_hash(question->key);
+}
+
+void question_free(question_t *question) {
+    free(question->key);
+}
+
+bool question_instances(const question_t *question, instance_list_t *list, uint64_t *hash,
+                        failure_t *failure) {
+    *list = catalog_list(&question->problem, question->target);
+    *hash = catalog_hash(list);
+    int offered = list->count;
+    list->count = 0;
+    for (int i = 0; i < offered; i++)
+        if (!vitals_is_set_aside(question->services->vitals, list->items[i].name, question->hash))
+            list->items[list->count++] = list->items[i];
+    if (list->count > 0)
+        return true;
+    return offered > 0
+               ? FAIL(failure, STATUS_DEVICE, "every instance for this problem has faulted, and is set aside")
+               : FAIL(failure, STATUS_UNSUPPORTED, "no instance supports this problem on %s",
+                      question->target->arch);
+}
+
+const instance_t *instance_named(const instance_list_t *list, const char *name) {
+    for (int i = 0; i < list->count; i++)
+        if (strcmp(list->items[i].name, name) == 0)
+            return &list->items[i];
+    return NULL;
+}
+
+static const char *model(const question_t *question) {
+    return device_info(question->services->device)->model;
+}
+
+tuning_record_t *question_record(const question_t *question) {
+    return tuning_db_find(question->services->db, model(question), question->key);
+}
+
+double question_size(const question_t *question) {
+    const problem_t *problem = &question->problem;
+    int64_t pixels = tensor_pixels(&problem->tensors[output_slot(problem->op)]);
+    return pixels > 0 ? (double)pixels : 1;
+}
+
+int question_neighbours(const question_t *question, tuning_record_t **records, int capacity) {
+    char *kind = must_have(problem_kind(&question->problem));
+    int count = tuning_db_nearest(question->services->db, model(question), kind, question_size(question),
+                                  records, capacity);
+    free(kind);
+    return count;
+}
+
+bool record_is_stale(const tuning_record_t *record, uint64_t candidates) {
+    return record->candidates != candidates || record->kernel_version != catalog_version();
+}
+
+bool question_store(const question_t *question, tuning_record_t record) {
+    packer_t packer = {0};
+    char *kind = must_have(problem_kind(&question->problem));
+    problem_encode(&packer, NULL, &question->problem);
+    record.device = model(question);
+    record.key = question->key;
+    record.arch = question->target->arch;
+    record.problem = packer.data;
+    record.problem_size = packer.size;
+    record.kind = kind;
+    record.size = question_size(question);
+    record.kernel_version = catalog_version();
+    bool stored = !packer.failed && tuning_db_put(question->services->db, &record);
+    packer_free(&packer);
+    free(kind);
+    return stored;
+}
+
+bool question_is_stored(const question_t *question) {
+    tuning_db_status_t status;
+    tuning_db_status(question->services->db, &status);
+    return status.unwritten == 0;
+}
+
+bool question_allows(const question_t *question, int64_t workspace_bytes) {
+    return !question->options.cap_workspace || workspace_bytes <= question->options.workspace_limit;
+}
+
+int64_t question_modest_workspace(const question_t *question) {
+    int64_t bytes = WORKSPACE_ALLOWANCE;
+    for (slot_t slot = 0; slot < SLOT_COUNT; slot++)
+        if (problem_has(&question->problem, slot))
+            bytes += tensor_extent(&question->problem.tensors[slot]);
+    return bytes;
+}
+
+void question_prefetch(const question_t *question, const instance_list_t *list) {
+    for (int i = 0; i < list->count && question->target->vendor != VENDOR_HOST; i++) {
+        recipe_t recipe;
+        catalog_plan(&list->items[i], &question->problem, question->target, &recipe);
+        program_prefetch(question->services->device, &recipe);
+        recipe_free(&recipe);
+    }
+}
+
+void note_add(char note[TUNER_NOTE_SIZE], const char *format, ...) {
+    size_t length = strlen(note);
+    if (length + 3 > TUNER_NOTE_SIZE)
+        return;
+    if (length > 0)
+        length += snprintf(note + length, TUNER_NOTE_SIZE - length, "; ");
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(note + length, TUNER_NOTE_SIZE - length, format, arguments);
+    va_end(arguments);
+}
+
+void note_workspace(char note[TUNER_NOTE_SIZE], const char *instance, int64_t workspace_bytes) {
+    note_add(note, "%s is faster, but needs %" PRId64 " bytes of workspace, more than is allowed or free",
+             instance, workspace_bytes);
+}

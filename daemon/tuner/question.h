@@ -1,0 +1,68 @@
+/* A problem as the tuner's threads work on it, and what they share. */
+#ifndef CKD_DAEMON_TUNER_QUESTION_H
+#define CKD_DAEMON_TUNER_QUESTION_H
+
+#include <pthread.h>
+
+#include "daemon/tuner/tuner.h"
+
+enum { MOST_DISTRUSTED = 64 };
+
+typedef struct {
+    device_t *device;
+    tuning_db_t *db;
+    vitals_t *vitals;
+    /* The latest instances to fail a check. Predictions, which nothing checks, avoid them. */
+    pthread_mutex_t lock;
+    char distrusted[MOST_DISTRUSTED][INSTANCE_NAME_SIZE];
+    unsigned distrusted_count;
+} services_t;
+
+void services_distrust(services_t *services, const char *instance);
+bool services_distrusts(services_t *services, const char *instance);
+
+typedef struct {
+    services_t *services;
+    const target_t *target;
+    problem_t problem;
+    tune_options_t options;
+    char *key;
+    uint64_t hash;
+} question_t;
+
+void question_init(question_t *question, services_t *services, const problem_t *problem,
+                   const tune_options_t *options);
+void question_free(question_t *question);
+
+uint64_t key_hash(const char *key); /* never 0 */
+
+/* The supporting instances that are not set aside, the cheapest first; and the hash of them all. The caller
+ * frees the list. Fails if it is empty. */
+bool question_instances(const question_t *question, instance_list_t *list, uint64_t *hash,
+                        failure_t *failure);
+const instance_t *instance_named(const instance_list_t *list, const char *name);
+
+/* These touch the disk. The caller frees the records. */
+tuning_record_t *question_record(const question_t *question);
+int question_neighbours(const question_t *question, tuning_record_t **records, int capacity);
+bool record_is_stale(const tuning_record_t *record, uint64_t candidates);
+/* Fills in the record's identity, and puts it. True if it is now on disk. */
+bool question_store(const question_t *question, tuning_record_t record);
+/* Whether what question_record gives is on disk. */
+bool question_is_stored(const question_t *question);
+
+/* What problems of one kind are compared by. */
+double question_size(const question_t *question);
+
+bool question_allows(const question_t *question, int64_t workspace_bytes);
+/* More workspace than this is taken only if no instance can do with less. */
+int64_t question_modest_workspace(const question_t *question);
+
+/* Starts compiling all the instances' kernels. */
+void question_prefetch(const question_t *question, const instance_list_t *list);
+
+/* Appends a sentence. */
+void note_add(char note[TUNER_NOTE_SIZE], const char *format, ...) __attribute__((format(printf, 2, 3)));
+void note_workspace(char note[TUNER_NOTE_SIZE], const char *instance, int64_t workspace_bytes);
+
+#endif
