@@ -35,6 +35,7 @@ add_subdirectory(tuning-db)
 add_subdirectory(ck-tune)
 add_subdirectory(daemon/compiler)
 add_subdirectory(daemon/device)
+add_subdirectory(daemon)
 add_subdirectory(ckd-compile)
 
 if(CKD_TESTS)

@@ -1,7 +1,6 @@
 #include "daemon/tuner/checker.h"
 
 #include <inttypes.h>
-#include <sched.h>
 #include <stdio.h>
 
 #include "daemon/base.h"
@@ -84,10 +83,8 @@ static const target_t *target_of(const checker_t *checker) {
 }
 
 static void compute_reference(const checker_t *checker, sample_t *samples, int64_t count) {
-    cpu_set_t processors;
-    int threads = sched_getaffinity(0, sizeof processors, &processors) == 0 ? CPU_COUNT(&processors) : 1;
     reference_inputs_t inputs = test_data_inputs(&checker->rig->data);
-    reference_compute(checker->problem, &inputs, samples, count, threads);
+    reference_compute(checker->problem, &inputs, samples, count, usable_processors());
 }
 
 static int64_t sample_offset(const checker_t *checker, const sample_t *sample) {

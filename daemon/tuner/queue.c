@@ -110,6 +110,18 @@ static void finish(job_t *job, const outcome_t *outcome) {
     }
 }
 
+static bool is_about(const job_t *job, const question_t *question) {
+    return job->question.hash == question->hash && strcmp(job->question.key, question->key) == 0;
+}
+
+static void drop_superseded(queue_t *queue, const job_t *ended) {
+    LIST_EACH(link, &queue->jobs) {
+        job_t *job = OWNER(link, job_t, link);
+        if (job != ended && job->waiter_count == 0 && is_about(job, &ended->question))
+            free_job(job);
+    }
+}
+
 static void job_ended(task_t *task) {
     job_t *job = OWNER(task, job_t, task);
     queue_t *queue = job->queue;
@@ -118,6 +130,8 @@ static void job_ended(task_t *task) {
         tuning_free(&job->tuning);
         job->abandoned = false;
     } else {
+        if (job->succeeded && job->tuning.tried > 0 && !job->tuning.incomplete)
+            drop_superseded(queue, job);
         finish(job, &(outcome_t){&job->question, job->succeeded ? &job->tuning : NULL,
                                  job->succeeded || job->unneeded ? NULL : &job->failure});
         free_job(job);
@@ -199,10 +213,6 @@ static job_t *add_job(queue_t *queue, const question_t *question, const tune_opt
     list_append(&queue->jobs, &job->link);
     queue->job_count++;
     return job;
-}
-
-static bool is_about(const job_t *job, const question_t *question) {
-    return job->question.hash == question->hash && strcmp(job->question.key, question->key) == 0;
 }
 
 static bool can_share(const job_t *job, const question_t *question) {

@@ -6,7 +6,7 @@
 #include "daemon/tuner/rig.h"
 
 /* A call this long is timed well enough by running it once. */
-enum { LONG_CALL_MICROSECONDS = 20000 };
+enum { LONG_CALL_MICROSECONDS = 8000 };
 
 /* Start from zeros and the first three fields. */
 typedef struct {

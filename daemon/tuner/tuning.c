@@ -315,7 +315,7 @@ static void check_only(contest_t *contest) {
 }
 
 static bool recheck(contest_t *contest, const tuning_record_t *record) {
-    candidate_t *ranks[TUNING_MAX_RANKS];
+    candidate_t *ranks[TUNING_MAX_RANKS] = {0};
     int count = 0;
     for (int i = 0; i < record->rank_count; i++)
         EACH_CANDIDATE(candidate, contest) {
