@@ -125,6 +125,14 @@ hipError_t hipDeviceGetAttribute(int *value, hipDeviceAttribute_t attribute, int
     }
 }
 
+hipError_t hipDeviceGetName(char *name, int size, hipDevice_t device) {
+    hipDeviceProp_t properties;
+    const hipError_t error = hipGetDeviceProperties(&properties, device);
+    if (error == hipSuccess)
+        snprintf(name, (size_t)size, "%s", properties.name);
+    return error;
+}
+
 hipError_t hipDeviceGetUuid(hipUUID *uuid, hipDevice_t device) {
     memcpy(uuid->bytes, "ckd's simulator.", sizeof uuid->bytes);
     return check_device(device);

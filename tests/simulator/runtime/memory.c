@@ -174,7 +174,7 @@ hipError_t hipIpcCloseMemHandle(void *address) {
     return unmap(address, true);
 }
 
-hipError_t hipMemcpyAsync(void *to, const void *from, size_t bytes, hipMemcpyKind kind, hipStream_t stream) {
+static hipError_t copy(void *to, const void *from, size_t bytes, hipMemcpyKind kind, hipStream_t stream) {
     const bool to_device = kind == hipMemcpyHostToDevice || kind == hipMemcpyDeviceToDevice;
     const bool from_device = kind == hipMemcpyDeviceToHost || kind == hipMemcpyDeviceToDevice;
     if ((to_device && !memory_holds(to, bytes)) || (from_device && !memory_holds(from, bytes)))
@@ -182,18 +182,25 @@ hipError_t hipMemcpyAsync(void *to, const void *from, size_t bytes, hipMemcpyKin
     return stream_submit(stream, &(command_t){.kind = COMMAND_COPY, .to = to, .from = from, .bytes = bytes});
 }
 
-hipError_t hipMemsetAsync(void *to, int byte, size_t bytes, hipStream_t stream) {
-    if (!memory_holds(to, bytes))
-        return hipErrorInvalidValue;
-    return stream_submit(stream, &(command_t){.kind = COMMAND_FILL, .to = to, .byte = byte, .bytes = bytes});
+hipError_t hipMemcpyHtoDAsync(hipDeviceptr_t to, void *from, size_t bytes, hipStream_t stream) {
+    return copy(to, from, bytes, hipMemcpyHostToDevice, stream);
+}
+
+hipError_t hipMemcpyDtoHAsync(void *to, hipDeviceptr_t from, size_t bytes, hipStream_t stream) {
+    return copy(to, from, bytes, hipMemcpyDeviceToHost, stream);
+}
+
+hipError_t hipMemcpyDtoDAsync(hipDeviceptr_t to, hipDeviceptr_t from, size_t bytes, hipStream_t stream) {
+    return copy(to, from, bytes, hipMemcpyDeviceToDevice, stream);
 }
 
 hipError_t hipMemcpy(void *to, const void *from, size_t bytes, hipMemcpyKind kind) {
-    const hipError_t error = hipMemcpyAsync(to, from, bytes, kind, NULL);
+    const hipError_t error = copy(to, from, bytes, kind, NULL);
     return error != hipSuccess ? error : hipStreamSynchronize(NULL);
 }
 
-/* Like the real one, it returns before device memory is filled. */
-hipError_t hipMemset(void *to, int byte, size_t bytes) {
-    return hipMemsetAsync(to, byte, bytes, NULL);
+hipError_t hipMemsetD8Async(hipDeviceptr_t to, unsigned char byte, size_t bytes, hipStream_t stream) {
+    if (!memory_holds(to, bytes))
+        return hipErrorInvalidValue;
+    return stream_submit(stream, &(command_t){.kind = COMMAND_FILL, .to = to, .byte = byte, .bytes = bytes});
 }

@@ -253,12 +253,10 @@ hipError_t hipStreamEndCapture(hipStream_t stream, hipGraph_t *graph) {
     return hipSuccess;
 }
 
-hipError_t hipGraphInstantiate(hipGraphExec_t *executable, hipGraph_t graph, hipGraphNode_t *failed_node,
-                               char *log, size_t log_size) {
-    if (failed_node)
-        *failed_node = NULL;
-    if (log && log_size)
-        *log = '\0';
+hipError_t hipGraphInstantiateWithFlags(hipGraphExec_t *executable, hipGraph_t graph,
+                                        unsigned long long flags) {
+    if (flags != 0)
+        return hipErrorInvalidValue;
     *executable = allocate_zeroed(sizeof **executable);
     for (const command_t *command = graph->commands.first; command; command = command->next)
         append_copy(&(*executable)->commands, command);
