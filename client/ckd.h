@@ -374,7 +374,8 @@ CKD_API ckd_status_t ckd_submit(ckd_t *ckd, ckd_plan_t plan, const ckd_args_t *a
 CKD_API ckd_status_t ckd_wait(ckd_t *ckd, ckd_ticket_t ticket, int milliseconds, ckd_result_t *result);
 
 /* A descriptor for poll or epoll, the same for the connection's life. It is readable whenever a ticket has
- * ended and not been waited for, and at times when none has. Do not read or close it. */
+ * ended and not been waited for, and at times when none has: calling this again clears that. Do not read or
+ * close it. */
 CKD_API ckd_status_t ckd_poll_fd(ckd_t *ckd, int *fd);
 
 /* Any other method of the protocol, such as "status". `parameters` is one msgpack map, or NULL; so is

@@ -73,6 +73,13 @@ void pack_end(packer_t *packer) {
         header[i] = count >> (32 - 8 * i);
 }
 
+void pack_drop(packer_t *packer) {
+    assert(packer->depth > 0);
+    packer->size = packer->open[--packer->depth].header;
+    if (packer->depth)
+        packer->open[packer->depth - 1].count--;
+}
+
 void pack_nil(packer_t *packer, const char *key) {
     msgpack_packer writer = begin(packer, key);
     msgpack_pack_nil(&writer);

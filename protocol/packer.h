@@ -19,7 +19,8 @@ typedef struct {
 
 void pack_map(packer_t *packer, const char *key);
 void pack_array(packer_t *packer, const char *key);
-void pack_end(packer_t *packer); /* of the innermost map or array */
+void pack_end(packer_t *packer);  /* of the innermost map or array */
+void pack_drop(packer_t *packer); /* removes the innermost one instead, which must have no key */
 
 void pack_nil(packer_t *packer, const char *key);
 void pack_bool(packer_t *packer, const char *key, bool value);

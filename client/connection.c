@@ -1,0 +1,221 @@
+/* A connection's life, and what all public calls share. */
+#include "client/connection.h"
+
+#include <errno.h>
+#include <sched.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/epoll.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+#include "client/buffers.h"
+#include "client/plans.h"
+
+failure_t *last_failure(void) {
+    static _Thread_local failure_t failure;
+    return &failure;
+}
+
+ckd_status_t failed(void) {
+    return (ckd_status_t)last_failure()->status;
+}
+
+bool system_failure(const char *what) {
+    char text[128];
+    return REFUSE(errno == ENOMEM ? STATUS_NO_MEMORY : STATUS_SYSTEM, "%s: %s", what,
+                  strerror_r(errno, text, sizeof text));
+}
+
+bool has_size(const void *sized, const char *name) {
+    return !sized || *(const size_t *)sized > sizeof(size_t) ||
+           REFUSE(STATUS_INVALID, "%s.size: must be the size of the struct", name);
+}
+
+void fill_sized(void *to, const void *from, size_t size) {
+    if (!to)
+        return;
+    size_t room = *(size_t *)to;
+    memcpy(to, from, room < size ? room : size);
+    *(size_t *)to = room;
+}
+
+const char *ckd_error(void) {
+    return last_failure()->message;
+}
+
+const char *ckd_status_name(ckd_status_t status) {
+    return status_name((status_t)status);
+}
+
+const char *ckd_version(void) {
+    return CKD_VERSION_TEXT;
+}
+
+/* Cheaper to compare on each call than the process id. */
+static unsigned forks;
+
+static void count_fork(void) {
+    forks++;
+}
+
+static void watch_forks(void) {
+    pthread_atfork(NULL, NULL, count_fork);
+}
+
+bool enter(ckd_t *ckd) {
+    if (!GIVEN(ckd))
+        return false;
+    if (ckd->forks != forks)
+        return REFUSE(STATUS_INVALID, "this connection was opened before fork; the child must open its own");
+    if (pthread_mutex_lock(&ckd->lock) != 0)
+        return REFUSE(STATUS_INVALID, "a progress callback may not use its connection");
+    link_set_deadline(ckd, ckd->timeout_ms);
+    return true;
+}
+
+ckd_status_t leave(ckd_t *ckd, bool ok) {
+    link_drain(ckd, false); /* replies left in the framer would not wake a poller */
+    pthread_mutex_unlock(&ckd->lock);
+    return ok ? CKD_OK : failed();
+}
+
+static ckd_t *new_connection(const char *path) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, watch_forks);
+    ckd_t *ckd = calloc(1, sizeof *ckd);
+    if (!ckd)
+        return NULL;
+    pthread_mutexattr_t checked;
+    pthread_mutexattr_init(&checked);
+    pthread_mutexattr_settype(&checked, PTHREAD_MUTEX_ERRORCHECK);
+    pthread_mutex_init(&ckd->lock, &checked);
+    pthread_mutexattr_destroy(&checked);
+    cpu_set_t processors;
+    ckd->may_spin = sched_getaffinity(0, sizeof processors, &processors) != 0 || CPU_COUNT(&processors) > 1;
+    ckd->forks = forks;
+    ckd->generation = 1;
+    ckd->timeout_ms = ckd->socket = ckd->poller = ckd->tickets.signal = -1;
+    ckd->deadline = NO_DEADLINE;
+    ckd->path = strdup(path);
+    ckd->interrupts = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    return ckd;
+}
+
+ckd_status_t ckd_connect(const char *socket_path, ckd_t **ckd) {
+    if (!GIVEN(ckd))
+        return failed();
+    const char *chosen = secure_getenv("CKD_SOCKET");
+    *ckd = new_connection(socket_path ? socket_path : chosen && *chosen ? chosen : DEFAULT_SOCKET_PATH);
+    if (((*ckd && (*ckd)->path) || out_of_memory()) &&
+        ((*ckd)->interrupts >= 0 || system_failure("eventfd")) && link_open(*ckd))
+        return CKD_OK;
+    ckd_disconnect(*ckd);
+    *ckd = NULL;
+    return failed();
+}
+
+/* Only closes and frees, so that it is safe in a forked child. */
+void ckd_disconnect(ckd_t *ckd) {
+    if (!ckd)
+        return;
+    const int descriptors[] = {ckd->socket, ckd->interrupts, ckd->poller};
+    for (size_t i = 0; i < sizeof descriptors / sizeof *descriptors; i++)
+        if (descriptors[i] >= 0)
+            close(descriptors[i]);
+    plans_free(ckd);
+    buffers_free(ckd);
+    tickets_free(&ckd->tickets);
+    framer_free(&ckd->in);
+    packer_free(&ckd->out);
+    pthread_mutex_destroy(&ckd->lock);
+    free(ckd->path);
+    free(ckd);
+}
+
+void ckd_set_timeout(ckd_t *ckd, int milliseconds) {
+    if (ckd)
+        ckd->timeout_ms = milliseconds;
+}
+
+void ckd_interrupt(ckd_t *ckd) {
+    int saved = errno;
+    if (ckd && ckd->forks == forks)
+        eventfd_write(ckd->interrupts, 1);
+    errno = saved;
+}
+
+ckd_status_t ckd_info(ckd_t *ckd, ckd_info_t *info) {
+    if (!GIVEN(info) || !has_size(info, "info") || !enter(ckd))
+        return failed();
+    fill_sized(info, &ckd->info, sizeof ckd->info);
+    return leave(ckd, true);
+}
+
+static bool make_poller(ckd_t *ckd) {
+    int poller = epoll_create1(EPOLL_CLOEXEC);
+    int signal = eventfd(ckd->tickets.ended > 0, EFD_CLOEXEC | EFD_NONBLOCK);
+    struct epoll_event readable = {.events = EPOLLIN};
+    if (poller >= 0 && signal >= 0 && epoll_ctl(poller, EPOLL_CTL_ADD, signal, &readable) == 0 &&
+        (ckd->socket < 0 || epoll_ctl(poller, EPOLL_CTL_ADD, ckd->socket, &readable) == 0)) {
+        ckd->poller = poller;
+        ckd->tickets.signal = signal;
+        return true;
+    }
+    system_failure("cannot make a descriptor to poll");
+    if (poller >= 0)
+        close(poller);
+    if (signal >= 0)
+        close(signal);
+    return false;
+}
+
+ckd_status_t ckd_poll_fd(ckd_t *ckd, int *fd) {
+    if (!GIVEN(fd) || !enter(ckd))
+        return failed();
+    bool ok = ckd->poller >= 0 || make_poller(ckd);
+    link_drain(ckd, true);
+    *fd = ckd->poller;
+    return leave(ckd, ok);
+}
+
+static bool copy_result(const frame_t *frame, void **reply, size_t *reply_size) {
+    msgpack_sbuffer copy = {0};
+    msgpack_packer packer = {&copy, msgpack_sbuffer_write};
+    if (msgpack_pack_object(&packer, frame->value.via.array.ptr[3]) != 0) {
+        free(copy.data);
+        return out_of_memory();
+    }
+    *reply = copy.data;
+    *reply_size = copy.size;
+    return true;
+}
+
+static bool call_method(ckd_t *ckd, const char *method, const void *parameters, size_t size, call_t *call) {
+    packer_t *packer = link_begin(ckd, method);
+    if (parameters) {
+        pack_drop(packer);
+        pack_encoded(packer, NULL, parameters, size);
+    }
+    return link_call(ckd, call);
+}
+
+static bool is_one_value(const void *bytes, size_t size) {
+    unpacked_t unpacked;
+    bool ok = unpack(bytes, size, &unpacked, last_failure());
+    unpacked_free(&unpacked);
+    return ok;
+}
+
+ckd_status_t ckd_call(ckd_t *ckd, const char *method, const void *parameters, size_t size, void **reply,
+                      size_t *reply_size) {
+    if (!GIVEN(method) || !GIVEN(reply) || !GIVEN(reply_size))
+        return failed();
+    *reply = NULL;
+    *reply_size = 0;
+    if ((parameters && !is_one_value(parameters, size)) || !enter(ckd))
+        return failed();
+    call_t call = {0};
+    return leave(ckd, CONNECTED(ckd, call_method(ckd, method, parameters, size, &call)) &&
+                          copy_result(&call.frame, reply, reply_size));
+}

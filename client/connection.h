@@ -1,0 +1,107 @@
+/* A connection's state, and the transport beneath the public calls. */
+#ifndef CKD_CLIENT_CONNECTION_H
+#define CKD_CLIENT_CONNECTION_H
+
+#include <pthread.h>
+#include <stdatomic.h>
+
+#include "client/describe.h"
+#include "client/table.h"
+#include "client/tickets.h"
+#include "protocol/fields.h"
+#include "protocol/rpc.h"
+
+#define NO_DEADLINE INT64_MAX
+
+struct ckd {
+    pthread_mutex_t lock;
+    unsigned forks; /* that this process had been through when it connected */
+    char *path;
+    atomic_int timeout_ms;
+    int64_t deadline; /* of the call in progress, in nanoseconds */
+    bool may_spin;
+
+    int socket; /* -1 between a loss and the next call */
+    uint32_t
+        generation; /* counts the sockets; a buffer or plan exists in the daemon if it has the current one */
+    bool just_lost; /* so the daemon is probably restarting, and worth a short wait */
+    failure_t farewell; /* what the daemon said before closing, if anything */
+    ckd_info_t info;
+    int interrupts; /* an eventfd */
+    int poller;     /* an epoll descriptor, once ckd_poll_fd has been called; else -1 */
+
+    framer_t in;
+    packer_t out;
+    size_t sent; /* of `out` */
+
+    uint32_t last_request;
+    size_t request_start; /* in `out` */
+    bool unsent;          /* the connection turned out to be lost before any of the request had left */
+
+    tickets_t tickets;
+    table_t buffers, plans;
+};
+
+/* Where this thread's errors go. */
+failure_t *last_failure(void);
+
+/* Every public call on a connection is `enter(ckd) ? leave(ckd, succeeded) : failed()`. */
+bool enter(ckd_t *ckd);
+ckd_status_t leave(ckd_t *ckd, bool ok);
+ckd_status_t failed(void);
+
+#define REFUSE(status, ...) FAIL(last_failure(), status, __VA_ARGS__)
+#define GIVEN(pointer) ((pointer) || REFUSE(STATUS_INVALID, #pointer ": is NULL"))
+bool system_failure(const char *what); /* from errno; returns false */
+
+static inline bool out_of_memory(void) {
+    return REFUSE(STATUS_NO_MEMORY, "this process is out of memory");
+}
+
+static inline bool has_only(unsigned flags, unsigned known) {
+    return !(flags & ~known) || REFUSE(STATUS_INVALID, "flags: %#x is unknown", flags & ~known);
+}
+
+/* A caller's struct starts with its size, and is filled as far as both reach. These two accept NULL. */
+bool has_size(const void *sized, const char *name);
+void fill_sized(void *to, const void *from, size_t size);
+
+/* Runs `attempt` on a live connection; and again on a new one, if the old one was lost before the request
+ * left. */
+#define CONNECTED(ckd, attempt)                                                                              \
+    (link_open(ckd) && ((attempt) || ((ckd)->unsent && link_open(ckd) && (attempt))))
+
+/* Connects, unless the connection is up. */
+bool link_open(ckd_t *ckd);
+void link_set_deadline(ckd_t *ckd, int milliseconds);
+
+/* Starts a request, whose parameters the caller packs. Then link_call, link_post or link_abandon. */
+packer_t *link_begin(ckd_t *ckd, const char *method);
+packer_t *link_begin_ticket(ckd_t *ckd, const char *method, uint32_t ticket);
+bool link_abandon(ckd_t *ckd); /* returns false */
+
+typedef struct {
+    int descriptor; /* sent with the request, if `has_descriptor` */
+    bool has_descriptor;
+    bool spin;                    /* the reply is likely within microseconds */
+    const ckd_options_t *options; /* for progress; may be NULL */
+
+    /* The reply, valid until the next link_ call. */
+    fields_t result;
+    frame_t frame;
+    bool withdrawn; /* no reply came in time, and the request may yet take effect */
+} call_t;
+
+bool link_call(ckd_t *ckd, call_t *call);
+/* Waits for no reply. Unless `hold`, sends all that is waiting. */
+bool link_post(ckd_t *ckd, bool hold);
+/* Releases a "buffer" or a "plan". A lost connection has done so too. */
+bool link_release(ckd_t *ckd, const char *kind, uint32_t id);
+/* The same without waiting, for one that may not exist. */
+void link_discard(ckd_t *ckd, const char *kind, uint32_t id);
+/* Until the ticket has ended. */
+bool link_wait(ckd_t *ckd, const ticket_entry_t *ticket);
+/* Takes in the replies that have arrived; with `from_socket`, also those that have not been read. */
+void link_drain(ckd_t *ckd, bool from_socket);
+
+#endif

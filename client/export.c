@@ -1,0 +1,191 @@
+#include "client/export.h"
+
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+/* The host: sealed memfds */
+
+typedef struct block {
+    struct block *next;
+    char *start;
+    size_t size;
+    int fd;
+} block_t;
+
+static pthread_mutex_t blocks_lock = PTHREAD_MUTEX_INITIALIZER;
+static block_t *blocks;
+
+static bool map_block(block_t *block) {
+    block->fd = memfd_create("ckd", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+    if (block->fd < 0)
+        return system_failure("memfd_create");
+    if (ftruncate(block->fd, (off_t)block->size) == 0 && fcntl(block->fd, F_ADD_SEALS, F_SEAL_SHRINK) == 0 &&
+        (block->start = mmap(NULL, block->size, PROT_READ | PROT_WRITE, MAP_SHARED, block->fd, 0)) !=
+            MAP_FAILED)
+        return true;
+    system_failure("cannot make shared memory of that size");
+    close(block->fd);
+    return false;
+}
+
+ckd_status_t ckd_host_alloc(size_t size, void **pointer) {
+    if (!GIVEN(pointer))
+        return failed();
+    *pointer = NULL;
+    block_t *block = malloc(sizeof *block);
+    if (block)
+        block->size = size ? size : 1;
+    if (!(block || out_of_memory()) || !map_block(block)) {
+        free(block);
+        return failed();
+    }
+    *pointer = block->start;
+    pthread_mutex_lock(&blocks_lock);
+    block->next = blocks;
+    blocks = block;
+    pthread_mutex_unlock(&blocks_lock);
+    return CKD_OK;
+}
+
+/* The link to the block that holds the pointer, or to NULL. */
+static block_t **find_block(const void *pointer) {
+    block_t **link = &blocks;
+    while (*link && (uintptr_t)pointer - (uintptr_t)(*link)->start >= (*link)->size)
+        link = &(*link)->next;
+    return link;
+}
+
+void ckd_host_free(void *pointer) {
+    pthread_mutex_lock(&blocks_lock);
+    block_t **link = find_block(pointer), *block = *link;
+    if (block) {
+        *link = block->next;
+        munmap(block->start, block->size);
+        close(block->fd);
+        free(block);
+    }
+    pthread_mutex_unlock(&blocks_lock);
+}
+
+static bool export_host(const void *pointer, exported_t *exported) {
+    pthread_mutex_lock(&blocks_lock);
+    const block_t *block = *find_block(pointer);
+    if (block) {
+        exported->fd = block->fd;
+        exported->offset = (const char *)pointer - block->start;
+    }
+    pthread_mutex_unlock(&blocks_lock);
+    return exported->fd >= 0 ||
+           REFUSE(STATUS_INVALID,
+                  "pointer: the daemon runs on the host device, which can share only memory from "
+                  "ckd_host_alloc");
+}
+
+/* GPUs. A process that has device memory has its runtime loaded, so none is loaded here. */
+
+#define FIND(library, function, name) (*(void **)&(function) = dlsym(library, name))
+
+static bool export_hip(void *library, const void *pointer, exported_t *exported) {
+    int (*address_range)(void **base, size_t *size, const void *pointer);
+    int (*get_handle)(void *handle, void *base);
+    if (!FIND(library, address_range, "hipMemGetAddressRange") ||
+        !FIND(library, get_handle, "hipIpcGetMemHandle"))
+        return REFUSE(STATUS_INVALID, "pointer: the daemon runs on HIP, but this process has no HIP runtime");
+    void *base;
+    size_t size;
+    int error = address_range(&base, &size, pointer);
+    if (error)
+        return REFUSE(STATUS_INVALID, "pointer: is not HIP device memory (error %d)", error);
+    /* ROCm's releases differ on what the handle of an inner pointer opens to. */
+    exported->offset = (const char *)pointer - (char *)base;
+    error = get_handle(exported->handle, base);
+    return !error || REFUSE(STATUS_DEVICE,
+                            "hipIpcGetMemHandle failed with error %d: the memory must be from hipMalloc, and "
+                            "HSA_ENABLE_IPC_MODE_LEGACY must suit this ROCm",
+                            error);
+}
+
+static void *loaded_hip(void) {
+    const char *names[] = {secure_getenv("CKD_HIP_LIBRARY"), "libamdhip64.so.7", "libamdhip64.so.6",
+                           "libamdhip64.so.5", "libamdhip64.so"};
+    void *library = NULL;
+    for (size_t i = 0; i < sizeof names / sizeof *names && !library; i++)
+        if (names[i] && *names[i])
+            library = dlopen(names[i], RTLD_LAZY | RTLD_NOLOAD);
+    return library;
+}
+
+enum { CUDA_POINTER_CONTEXT = 1, CUDA_POINTER_DEVICE = 9, UUID_SIZE = 16 };
+
+/* Under MIG the two calls give different answers. Either will do, and so will no answer. */
+static bool is_on_device(void *library, int device, const char *uuid) {
+    const char *names[] = {"cuDeviceGetUuid_v2", "cuDeviceGetUuid"};
+    bool known = false;
+    for (size_t i = 0; i < sizeof names / sizeof *names; i++) {
+        int (*get_uuid)(uint8_t * uuid, int device);
+        uint8_t bytes[UUID_SIZE];
+        char text[2 * UUID_SIZE + 1];
+        if (!FIND(library, get_uuid, names[i]) || get_uuid(bytes, device) != 0)
+            continue;
+        for (int byte = 0; byte < UUID_SIZE; byte++)
+            sprintf(text + 2 * byte, "%02x", bytes[byte]);
+        if (strcasecmp(text, uuid) == 0)
+            return true;
+        known = true;
+    }
+    return !known || !*uuid;
+}
+
+static bool export_cuda(void *library, const ckd_info_t *daemon, uint64_t address, exported_t *exported) {
+    int (*attribute)(void *value, int which, uint64_t address);
+    int (*push)(void *context), (*pop)(void **context);
+    int (*address_range)(uint64_t * base, size_t * size, uint64_t address);
+    int (*get_handle)(void *handle, uint64_t base);
+    if (!library || !FIND(library, attribute, "cuPointerGetAttribute") ||
+        !FIND(library, push, "cuCtxPushCurrent_v2") || !FIND(library, pop, "cuCtxPopCurrent_v2") ||
+        !FIND(library, address_range, "cuMemGetAddressRange_v2") ||
+        !FIND(library, get_handle, "cuIpcGetMemHandle"))
+        return REFUSE(STATUS_INVALID,
+                      "pointer: the daemon runs on CUDA, but this process has no CUDA driver");
+    int device, error = attribute(&device, CUDA_POINTER_DEVICE, address);
+    if (error)
+        return REFUSE(STATUS_INVALID, "pointer: is not CUDA device memory (error %d)", error);
+    if (!is_on_device(library, device, daemon->uuid))
+        return REFUSE(STATUS_INVALID, "pointer: is on another GPU than the daemon's, whose UUID is %s",
+                      daemon->uuid);
+
+    /* The calling thread may have no current context. */
+    void *context = NULL;
+    bool pushed = attribute(&context, CUDA_POINTER_CONTEXT, address) == 0 && context && push(context) == 0;
+    uint64_t base = 0;
+    size_t size;
+    error = address_range(&base, &size, address);
+    if (!error)
+        error = get_handle(exported->handle, base);
+    if (pushed)
+        pop(&context);
+    exported->offset = (int64_t)(address - base);
+    return !error ||
+           REFUSE(STATUS_UNSUPPORTED,
+                  "pointer: has no IPC handle (CUDA error %d). Memory from cudaMalloc has one; pools, "
+                  "managed memory and PyTorch's expandable segments do not",
+                  error);
+}
+
+bool export_pointer(const ckd_info_t *daemon, const void *pointer, exported_t *exported) {
+    *exported = (exported_t){.fd = -1};
+    if (strcmp(daemon->driver, "host") == 0)
+        return export_host(pointer, exported);
+    bool hip = strcmp(daemon->driver, "hip") == 0;
+    void *library = hip ? loaded_hip() : dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
+    bool ok = hip ? export_hip(library ? library : RTLD_DEFAULT, pointer, exported)
+                  : export_cuda(library, daemon, (uintptr_t)pointer, exported);
+    if (library)
+        dlclose(library);
+    return ok;
+}

@@ -1,0 +1,97 @@
+/* Running plans, with and without waiting. */
+#include "client/plans.h"
+
+typedef struct {
+    plan_t *plan;
+    const ckd_args_t *args; /* NULL, or `copy` */
+    ckd_args_t copy;
+    bool timed;
+} run_t;
+
+static bool run_init(run_t *run, const ckd_t *ckd, ckd_plan_t plan, const ckd_args_t *args, bool timed) {
+    run->plan = plan_find(ckd, plan);
+    run->args = args ? &run->copy : NULL;
+    run->timed = timed;
+    return run->plan && (!args || copy_sized(&run->copy, sizeof run->copy, args, "args", last_failure()));
+}
+
+static void pack_run(packer_t *packer, const run_t *run) {
+    pack_int(packer, "plan", run->plan->id);
+    if (run->args)
+        describe_args(packer, "args", run->args);
+    if (!run->timed)
+        pack_bool(packer, "time", false);
+}
+
+static void give_time(ckd_result_t *result, const plan_t *plan, double microseconds) {
+    if (!result)
+        return;
+    ckd_result_t answer = plan ? plan->choice : (ckd_result_t){0};
+    answer.microseconds = microseconds;
+    fill_sized(result, &answer, sizeof answer);
+}
+
+static bool run_now(ckd_t *ckd, const run_t *run, call_t *call) {
+    if (!plan_prepare(ckd, run->plan, run->args))
+        return false;
+    pack_run(link_begin(ckd, "run"), run);
+    return link_call(ckd, call);
+}
+
+ckd_status_t ckd_run(ckd_t *ckd, ckd_plan_t plan, const ckd_args_t *args, ckd_result_t *result) {
+    if (!has_size(result, "result") || !enter(ckd))
+        return failed();
+    run_t run;
+    call_t call = {.spin = true};
+    bool ok = run_init(&run, ckd, plan, args, result) && CONNECTED(ckd, run_now(ckd, &run, &call));
+    give_time(result, run.plan, ok ? field_double(&call.result, "us", 0) : 0);
+    return leave(ckd, ok);
+}
+
+static bool submit(ckd_t *ckd, const run_t *run, bool hold, ckd_ticket_t *id) {
+    if (!plan_prepare(ckd, run->plan, run->args))
+        return false;
+    ticket_entry_t *ticket = tickets_add(&ckd->tickets, run->plan->id);
+    if (!ticket)
+        return false;
+    pack_run(link_begin_ticket(ckd, "run", ticket->id), run);
+    if (!link_post(ckd, hold)) {
+        tickets_remove(&ckd->tickets, ticket);
+        return false;
+    }
+    *id = ticket->id;
+    return true;
+}
+
+ckd_status_t ckd_submit(ckd_t *ckd, ckd_plan_t plan, const ckd_args_t *args, unsigned flags,
+                        ckd_ticket_t *ticket) {
+    if (!GIVEN(ticket) || !has_only(flags, CKD_UNTIMED | CKD_MORE) || !enter(ckd))
+        return failed();
+    *ticket = 0;
+    /* A held request would not find out in time that the daemon restarted while the connection was idle. */
+    if (flags & CKD_MORE && ckd->tickets.pending == 0)
+        link_drain(ckd, true);
+    run_t run;
+    return leave(ckd, run_init(&run, ckd, plan, args, !(flags & CKD_UNTIMED)) &&
+                          CONNECTED(ckd, submit(ckd, &run, flags & CKD_MORE, ticket)));
+}
+
+static bool collect(ckd_t *ckd, ckd_ticket_t id, ckd_result_t *result) {
+    ticket_entry_t *ticket = tickets_find(&ckd->tickets, id);
+    if (!ticket)
+        return REFUSE(STATUS_NOT_FOUND, "ticket: is not one of this connection's, or was waited for already");
+    if (!link_wait(ckd, ticket))
+        return false;
+    give_time(result, table_find(&ckd->plans, ticket->plan), ticket->microseconds);
+    bool ok = ticket->status == STATUS_OK ||
+              REFUSE(ticket->status, "%s", ticket->message ? ticket->message : status_name(ticket->status));
+    tickets_remove(&ckd->tickets, ticket);
+    return ok;
+}
+
+ckd_status_t ckd_wait(ckd_t *ckd, ckd_ticket_t ticket, int milliseconds, ckd_result_t *result) {
+    if (!has_size(result, "result") || !enter(ckd))
+        return failed();
+    link_set_deadline(ckd, milliseconds);
+    return leave(ckd, collect(ckd, ticket, result));
+}
