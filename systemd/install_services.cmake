@@ -1,0 +1,11 @@
+# The plain service and the one-per-GPU template come from one text, so that their sandboxes cannot drift apart.
+# They are written while installing, because only then is the prefix known.
+get_filename_component(prefix "${CMAKE_INSTALL_PREFIX}/" ABSOLUTE)
+get_filename_component(unit_program "${bindir}/ckd" ABSOLUTE BASE_DIR "${prefix}")
+
+function(install_service name unit_socket unit_device unit_suffix)
+  configure_file("${CMAKE_CURRENT_LIST_DIR}/service.in" "${scratch}/${name}" @ONLY)
+endfunction()
+write_service(ckd.service ckd.socket gpu "")
+write_service(ckd@.service ckd@%i.socket gpu:%i " for GPU %i")
+file(INSTALL "${scratch}/ckd.service" "${scratch}/ckd@.service" DESTINATION "${prefix}/lib/systemd/system")

@@ -1,0 +1,3 @@
+foreach(name buffers runs sequences messages limits sharing faults service)
+  ckd_python_test(daemon_${name} test_${name}.py)
+endforeach()
