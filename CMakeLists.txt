@@ -37,6 +37,7 @@ add_subdirectory(daemon/compiler)
 add_subdirectory(daemon/device)
 add_subdirectory(daemon)
 add_subdirectory(ckd-compile)
+add_subdirectory(systemd)
 
 if(CKD_TESTS)
   enable_testing()
