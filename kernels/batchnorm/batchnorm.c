@@ -1,0 +1,334 @@
+/* Batchnorm on GPUs: its instances, and their launches. */
+#include <limits.h>
+#include <math.h>
+#include <stdio.h>
+
+#include "kernels/batchnorm/batchnorm_params.h"
+#include "kernels/batchnorm/matrix.h"
+#include "kernels/common/epilogue.h"
+#include "kernels/family.h"
+
+extern const family_t batchnorm_family;
+
+typedef enum { ONE_PASS, SINGLE_BLOCK, MULTI_BLOCK, CLUSTER } scheme_t;
+
+/* The depth is the rows of a thread for ONE_PASS, the blocks of a team for CLUSTER, and for MULTI_BLOCK the
+ * size that a team aims at for its share of a slice, in percent of its shared memory. */
+enum {
+    CHOICE_SCHEME,
+    CHOICE_LANES,
+    CHOICE_THREADS,
+    CHOICE_DEPTH,
+    CHOICE_SHARED,
+    CHOICE_HINTS,
+    CHOICE_PREFETCH
+};
+
+enum { MAX_LANES = 32, PROCESSOR_THREADS = 512, MAX_STEPS = 1 << 20, RESERVED_SHARED_BYTES = 1024 };
+
+typedef struct {
+    scheme_t scheme;
+    int lanes, threads, batch, blocks_per_processor;
+    int64_t slices, teams, parts, steps, kept_steps;
+    int64_t shared_bytes;
+} schedule_t;
+
+static int size_of(const matrix_t *matrix, slot_t slot) {
+    return dtype_size(matrix->problem.tensors[slot].type);
+}
+
+static int real_size(const matrix_t *matrix) {
+    return (int)larger_of(size_of(matrix, SLOT_X), sizeof(float));
+}
+
+static bool has_statistics(const problem_t *problem) {
+    return problem->op == OP_BN_INFER ||
+           problem_has(problem, problem->op == OP_BN_BWD ? SLOT_MEAN : SLOT_SUM);
+}
+
+static bool takes_one_pass(const problem_t *problem) {
+    return problem->op != OP_BN_BWD && has_statistics(problem);
+}
+
+static int channel_sums(const problem_t *problem) {
+    return problem->op == OP_BN_BWD && !has_statistics(problem) ? 4 : 2;
+}
+
+static int kept_run_bytes(const matrix_t *matrix) {
+    int gradient_size = matrix->problem.dy_expr.count > 0 ? real_size(matrix) : size_of(matrix, SLOT_DY);
+    return matrix->run * (size_of(matrix, SLOT_X) + gradient_size);
+}
+
+/* As many runs as the registers set aside for them hold, with whatever is loaded beside each. */
+static int choose_batch(const matrix_t *matrix, int most_runs) {
+    enum { BATCH_BYTES = 128 };
+    int64_t bytes = 0;
+    for (int slot = SLOT_X; slot <= SLOT_D7; slot++)
+        if (slot != (int)result_slot(matrix->problem.op) && problem_has(&matrix->problem, slot))
+            bytes += larger_of(matrix->run * size_of(matrix, slot), 2 * sizeof(float));
+    return (int)larger_of(smaller_of(BATCH_BYTES / larger_of(bytes, 1), most_runs), 1);
+}
+
+/* Fewer teams have more blocks each, and so more room for a slice; but they need more rounds. */
+static void form_teams(schedule_t *schedule, int64_t block_steps, int64_t room, int64_t blocks) {
+    int64_t teams = larger_of(blocks / divide_up(block_steps, larger_of(room, 1)), 1);
+    schedule->teams = divide_up(schedule->slices, divide_up(schedule->slices, teams));
+    schedule->parts = smaller_of(blocks / schedule->teams, divide_up(block_steps, 2));
+}
+
+static schedule_t make_schedule(const int *choices, const matrix_t *matrix, const target_t *target) {
+    schedule_t schedule = {
+        .scheme = choices[CHOICE_SCHEME], .lanes = choices[CHOICE_LANES], .threads = choices[CHOICE_THREADS]};
+    int depth = choices[CHOICE_DEPTH],
+        channel_bytes = schedule.lanes * matrix->column_channels * real_size(matrix);
+    int64_t block_steps = divide_up(matrix->rows, schedule.threads / schedule.lanes);
+    schedule.teams = schedule.slices = divide_up(matrix->columns, schedule.lanes);
+    schedule.shared_bytes = BATCHNORM_TABLES * channel_bytes;
+    if (schedule.scheme == ONE_PASS) {
+        schedule.steps = schedule.batch = choose_batch(matrix, depth);
+        schedule.parts = divide_up(block_steps, schedule.batch);
+        return schedule;
+    }
+
+    schedule.batch = choose_batch(matrix, INT_MAX);
+    schedule.blocks_per_processor = (int)larger_of(PROCESSOR_THREADS / schedule.threads, 1);
+    schedule.shared_bytes +=
+        schedule.threads / target->wave_size * channel_sums(&matrix->problem) * channel_bytes;
+    int64_t blocks = target->processors * schedule.blocks_per_processor;
+    int64_t shared_bytes = choices[CHOICE_SHARED] ? choices[CHOICE_SHARED] * 1024 : target->shared_bytes;
+    int64_t budget = (shared_bytes + RESERVED_SHARED_BYTES) / schedule.blocks_per_processor -
+                     (schedule.blocks_per_processor > 1 ? 2 : 1) * RESERVED_SHARED_BYTES;
+    int64_t step_bytes = schedule.threads * kept_run_bytes(matrix);
+    int64_t room = larger_of((budget - schedule.shared_bytes) / step_bytes, 0);
+    if (schedule.scheme == MULTI_BLOCK) {
+        form_teams(&schedule, block_steps, room * depth / 100, blocks);
+    } else {
+        schedule.parts = schedule.scheme == CLUSTER ? depth : 1;
+        schedule.teams = smaller_of(schedule.slices, larger_of(blocks / schedule.parts, 1));
+    }
+    schedule.steps = divide_up(block_steps, schedule.parts);
+    schedule.kept_steps = smaller_of(schedule.steps, room);
+    schedule.shared_bytes += schedule.kept_steps * step_bytes;
+    if (schedule.steps <= 2)
+        schedule.batch = (int)smaller_of(schedule.batch, 2);
+    return schedule;
+}
+
+static bool fits(const schedule_t *schedule, const target_t *target) {
+    int64_t sharers = schedule->scheme == MULTI_BLOCK ? schedule->blocks_per_processor : 1;
+    return schedule->shared_bytes * sharers <= target->shared_bytes && schedule->steps <= MAX_STEPS &&
+           schedule->teams * schedule->parts <= INT_MAX;
+}
+
+typedef struct {
+    instance_list_t *list;
+    const matrix_t *matrix;
+    const target_t *target;
+} offers_t;
+
+static void offer_tweaked(const offers_t *offers, scheme_t scheme, int lanes, int threads, int depth,
+                          int shared, int hints, int prefetch) {
+    static const char *const names[] = {"one_pass", "single_block", "multi_block", "cluster"};
+    static const char *const depth_names[] = {"rows", NULL, "fill", "blocks"};
+    while (lanes > MAX_LANES || lanes / 2 >= offers->matrix->columns)
+        lanes /= 2;
+    const int choices[INSTANCE_CHOICES] = {scheme, lanes, threads, depth, shared, hints, prefetch};
+    schedule_t schedule = make_schedule(choices, offers->matrix, offers->target);
+    char depth_text[40] = "";
+    int length = 0;
+    if (depth_names[scheme])
+        length += snprintf(depth_text, sizeof depth_text, ",%s=%d", depth_names[scheme], depth);
+    if (shared || hints || prefetch)
+        snprintf(depth_text + length, sizeof depth_text - length, ",x%d.%d.%d", shared, hints, prefetch);
+    if (fits(&schedule, offers->target))
+        instance_add(offers->list, &batchnorm_family, choices, "%s,lanes=%d,threads=%d%s", names[scheme],
+                     lanes, threads, depth_text);
+}
+
+static void offer(const offers_t *offers, scheme_t scheme, int lanes, int threads, int depth) {
+    offer_tweaked(offers, scheme, lanes, threads, depth, 0, 0, 0);
+}
+
+/* The lanes that make a slice this many bytes wide. Where runs lie along rows, a slice is one channel. */
+static int lanes_for(const matrix_t *matrix, int bytes) {
+    return runs_cross_channels(matrix) ? bytes / (matrix->run * size_of(matrix, SLOT_X)) : 1;
+}
+
+static void offer_one_pass(const offers_t *offers) {
+    const matrix_t *matrix = offers->matrix;
+    offer(offers, ONE_PASS, lanes_for(matrix, 512), 256, 4);
+    offer(offers, ONE_PASS, lanes_for(matrix, 128), 256, 4);
+    offer(offers, ONE_PASS, lanes_for(matrix, 256), 256, 8);
+    offer(offers, ONE_PASS, lanes_for(matrix, 128), 256, 1);
+    if (!runs_cross_channels(matrix) && matrix->rows < 1024)
+        offer(offers, ONE_PASS, 8, 256, 4);
+}
+
+static void offer_two_passes(const offers_t *offers, bool small) {
+    const matrix_t *matrix = offers->matrix;
+    bool hopper = target_is_hopper(offers->target);
+    offer(offers, MULTI_BLOCK, lanes_for(matrix, 64), 512, 100);
+    offer(offers, MULTI_BLOCK, lanes_for(matrix, 128), 512, 100);
+    offer(offers, MULTI_BLOCK, lanes_for(matrix, 64), 256, 100);
+    offer(offers, SINGLE_BLOCK, lanes_for(matrix, small ? 16 : 32), 512, 0);
+    if (matrix->rows < 1024) {
+        offer(offers, SINGLE_BLOCK, lanes_for(matrix, 16), 256, 0);
+        offer(offers, SINGLE_BLOCK, runs_cross_channels(matrix) ? lanes_for(matrix, 128) : 8, 256, 0);
+    }
+    if (hopper && tensor_extent(&matrix->problem.tensors[SLOT_X]) < 80 << 20) {
+        offer(offers, CLUSTER, lanes_for(matrix, 32), 256, 8);
+        offer(offers, CLUSTER, lanes_for(matrix, 64), 256, 8);
+        offer(offers, CLUSTER, lanes_for(matrix, small ? 16 : 64), 512, 8);
+        offer(offers, CLUSTER, lanes_for(matrix, 32), 512, small ? 8 : 2);
+    }
+    if (hopper && !small) {
+        offer(offers, MULTI_BLOCK, lanes_for(matrix, 32), 512, 100);
+        offer(offers, MULTI_BLOCK, lanes_for(matrix, 128), 256, 100);
+        offer(offers, MULTI_BLOCK, lanes_for(matrix, 256), 512, 160);
+        for (int bytes = 64; bytes <= 128; bytes *= 2) {
+            offer_tweaked(offers, MULTI_BLOCK, lanes_for(matrix, bytes), 512, 100, 195, 0, 0);
+            offer_tweaked(offers, MULTI_BLOCK, lanes_for(matrix, bytes), 512, 100, 0, 1, 0);
+            offer_tweaked(offers, MULTI_BLOCK, lanes_for(matrix, bytes), 512, 100, 0, 0, 6);
+        }
+        offer_tweaked(offers, MULTI_BLOCK, lanes_for(matrix, 128), 512, 200, 163, 1, 0);
+    }
+}
+
+static void list_instances(const problem_t *problem, const target_t *target, instance_list_t *list) {
+    enum { SMALL_BYTES = 4 << 20 };
+    if (target->vendor == VENDOR_HOST || op_is_conv(problem->op))
+        return;
+    matrix_t matrix = matrix_of(problem);
+    offers_t offers = {list, &matrix, target};
+    if (takes_one_pass(problem))
+        offer_one_pass(&offers);
+    else
+        offer_two_passes(&offers, tensor_extent(&problem->tensors[SLOT_X]) < SMALL_BYTES);
+}
+
+static double estimate(const instance_t *instance, const problem_t *problem, const target_t *target) {
+    const double launch_us = 2, meeting_us[] = {0, 1, 3, 1.5}, burst_bytes = 64;
+    matrix_t matrix = matrix_of(problem);
+    schedule_t schedule = make_schedule(instance->choices, &matrix, target);
+    double read = size_of(&matrix, SLOT_X) + size_of(&matrix, SLOT_DY);
+    double reads = schedule.scheme == ONE_PASS ? 1 : 2 - (double)schedule.kept_steps / (double)schedule.steps;
+    double bytes = (double)tensor_elements(&problem->tensors[SLOT_X]) *
+                   (reads * read + size_of(&matrix, result_slot(problem->op)));
+    if (runs_cross_channels(&matrix) && schedule.slices > 1)
+        bytes *= 1 + burst_bytes / 4 / (schedule.lanes * matrix.run * size_of(&matrix, SLOT_X));
+    double busy = fmin(2.0 * (double)(schedule.teams * schedule.parts) / target->processors, 1);
+    return launch_us + (double)divide_up(schedule.slices, schedule.teams) * meeting_us[schedule.scheme] +
+           bytes / (busy * target->bytes_per_us);
+}
+
+static void bind_tensors(launch_t *launch, const matrix_t *matrix, const recipe_t *recipe) {
+    batchnorm_params_t *params = launch->params;
+    const problem_t *problem = &matrix->problem;
+    const struct {
+        slot_t slot;
+        view_t *view;
+        const char *type_name;
+    } tensors[] = {
+        {SLOT_X, &params->x, "CKD_X_T"},
+        {SLOT_DY, &params->dy, "CKD_DY_T"},
+        {SLOT_SCALE, &params->scale, "CKD_SCALE_T"},
+        {SLOT_BIAS, &params->bias, "CKD_BIAS_T"},
+        {SLOT_DSCALE, &params->dscale, "CKD_DSCALE_T"},
+        {SLOT_DBIAS, &params->dbias, "CKD_DBIAS_T"},
+        {SLOT_MEAN, &params->mean, "CKD_MEAN_T"},
+        {SLOT_INV_STD, &params->inv_std, "CKD_INV_STD_T"},
+        {SLOT_RUNNING_MEAN, &params->running_mean, "CKD_RUNNING_MEAN_T"},
+        {SLOT_RUNNING_VAR, &params->running_var, "CKD_RUNNING_VAR_T"},
+        {SLOT_SUM, &params->sum, "CKD_SUM_T"},
+        {SLOT_SUM_SQ, &params->sum_sq, "CKD_SUM_SQ_T"},
+    };
+    for (size_t i = 0; i < sizeof tensors / sizeof *tensors; i++) {
+        placed_tensor_t placed = placed_tensor(problem, recipe, tensors[i].slot);
+        bool present = problem_has(problem, tensors[i].slot);
+        launch_define_type(launch, tensors[i].type_name, present ? placed.tensor.type : DTYPE_F32);
+        if (present)
+            view_bind(launch, tensors[i].view, &placed);
+    }
+    launch_define(launch, "CKD_DY_WIDTH", tensor_vector_width(&problem->tensors[SLOT_DY], matrix->run_axis));
+    launch_bind_f64(launch, &params->eps, SCALAR_EPS);
+    launch_bind_f64(launch, &params->momentum, SCALAR_MOMENTUM);
+
+    epilogue_t epilogue = epilogue_of(problem, recipe);
+    epilogue.run_axis = matrix->run_axis;
+    epilogue_plan(launch, &params->epilogue, &epilogue);
+}
+
+static void describe_matrix(launch_t *launch, const matrix_t *matrix) {
+    /* Away from the first and last pixels, which padding often makes unlike the rest. */
+    static const double pivots[BATCHNORM_PIVOTS] = {0.2137, 0.5419, 0.8291};
+    batchnorm_params_t *params = launch->params;
+    const problem_t *problem = &matrix->problem;
+    launch_define(launch, "CKD_BACKWARD", problem->op == OP_BN_BWD);
+    launch_define(launch, "CKD_RUN", matrix->run);
+    launch_define(launch, "CKD_COLUMN_AXES", matrix->column_axes);
+    launch_define(launch, "CKD_ROW_AXES", matrix->row_axes);
+    launch_define(launch, "CKD_IS_HUGE", larger_of(matrix->rows, matrix->columns) > INT_MAX / 2);
+    for (int axis = 0; axis < AXES; axis++)
+        params->pieces[axis] = make_divisor(problem->tensors[SLOT_X].lengths[axis] /
+                                            (axis == matrix->run_axis ? matrix->run : 1));
+    params->columns = matrix->columns;
+    params->rows = matrix->rows;
+    for (int i = 0; i < BATCHNORM_PIVOTS; i++)
+        params->pivots[i] = (long long)(pivots[i] * (double)matrix->rows);
+    double count = (double)matrix->rows * matrix->run / matrix->column_channels;
+    params->inverse_count = 1 / count;
+    params->variance_factor = problem->biased_variance || count == 1 ? 1 : count / (count - 1);
+}
+
+static void plan_teams(launch_t *launch, const schedule_t *schedule, const matrix_t *matrix,
+                       recipe_t *recipe) {
+    batchnorm_params_t *params = launch->params;
+    int sums = channel_sums(&matrix->problem);
+    launch_define(launch, "CKD_MEASURES", !has_statistics(&matrix->problem));
+    launch_define(launch, "CKD_CHANNEL_SUMS", sums);
+    launch_define(launch, "CKD_BLOCKS_PER_PROCESSOR", schedule->blocks_per_processor);
+    launch_define(launch, "CKD_IN_CLUSTER", schedule->scheme == CLUSTER);
+    launch->cluster = schedule->scheme == CLUSTER ? schedule->parts : 0;
+    launch->cooperative = schedule->scheme == MULTI_BLOCK && schedule->parts > 1;
+    if (!launch->cooperative)
+        return;
+    int64_t part_bytes = schedule->lanes * matrix->column_channels * sums * real_size(matrix);
+    launch_bind(launch, &params->partial_sums,
+                recipe_workspace(recipe, schedule->slices * schedule->parts * part_bytes));
+    launch_bind(
+        launch, &params->arrivals,
+        recipe_counters(recipe, schedule->teams * BATCHNORM_COUNTER_PITCH * (int64_t)sizeof(unsigned)));
+}
+
+static void plan(const instance_t *instance, const problem_t *problem, const target_t *target,
+                 recipe_t *recipe) {
+    matrix_t matrix = matrix_of(problem);
+    schedule_t schedule = make_schedule(instance->choices, &matrix, target);
+    bool one_pass = schedule.scheme == ONE_PASS;
+    launch_t *launch =
+        recipe_kernel(recipe, one_pass ? "kernels/batchnorm/one_pass.hip" : "kernels/batchnorm/two_pass.hip",
+                      one_pass ? "batchnorm_one_pass" : "batchnorm_two_pass", sizeof(batchnorm_params_t));
+    bind_tensors(launch, &matrix, recipe);
+    describe_matrix(launch, &matrix);
+    launch_define(launch, "CKD_THREADS", schedule.threads);
+    launch_define(launch, "CKD_BATCH", schedule.batch);
+    launch_define(launch, "CKD_HINTS", instance->choices[CHOICE_HINTS]);
+    launch_define(launch, "CKD_PREFETCH", instance->choices[CHOICE_PREFETCH]);
+    if (!one_pass)
+        plan_teams(launch, &schedule, &matrix, recipe);
+
+    batchnorm_params_t *params = launch->params;
+    params->lane_shift = __builtin_ctz(schedule.lanes);
+    params->slices = schedule.slices;
+    params->teams = make_divisor(schedule.teams);
+    params->parts = (int)schedule.parts;
+    params->steps = (int)schedule.steps;
+    params->kept_steps = (int)schedule.kept_steps;
+    launch->grid[0] = schedule.teams * schedule.parts;
+    launch->threads = schedule.threads;
+    launch->shared_bytes = schedule.shared_bytes;
+    launch->starts_early = target_is_hopper(target) && !launch->cooperative;
+}
+
+const family_t batchnorm_family = {
+    .name = "batchnorm", .list = list_instances, .cost = estimate, .plan = plan};

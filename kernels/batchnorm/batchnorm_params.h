@@ -1,0 +1,36 @@
+#ifndef CKD_KERNELS_BATCHNORM_BATCHNORM_PARAMS_H
+#define CKD_KERNELS_BATCHNORM_BATCHNORM_PARAMS_H
+
+#include "kernels/common/divisor_params.h"
+#include "kernels/common/epilogue_params.h"
+
+enum { BATCHNORM_PIVOTS = 3, BATCHNORM_COUNTER_PITCH = 32 };
+
+/* Shared memory starts with this many numbers for each of a slice's channels, then its waves' sums. */
+enum { BATCHNORM_TABLES = 12 };
+
+/* Axes are in the order of matrix.h. */
+typedef struct {
+    epilogue_params_t epilogue;
+    view_t x, dy;
+    /* One element for each channel; null where the problem has none. */
+    view_t scale, bias, dscale, dbias, mean, inv_std, running_mean, running_var, sum, sum_sq;
+    double eps, momentum;
+    double inverse_count;   /* of one channel's elements */
+    double variance_factor; /* from the biased variance to the running one */
+
+    divisor_t pieces[6]; /* the runs or elements along each axis */
+    long long columns, rows;
+    long long pivots[BATCHNORM_PIVOTS]; /* rows */
+
+    int lane_shift; /* a slice has 2^lane_shift columns */
+    long long slices;
+    divisor_t teams;    /* of blocks; each takes a slice at a time */
+    int parts;          /* the blocks in a team */
+    int steps;          /* the most rows of one slice that a thread has */
+    int kept_steps;     /* how many of them stay in shared memory between the passes */
+    void *partial_sums; /* [slice][part][channel] */
+    unsigned *arrivals; /* a counter for each team */
+} batchnorm_params_t;
+
+#endif

@@ -1,0 +1,263 @@
+// What both batchnorm kernels do with the matrix of matrix.h: find runs, load them, and normalise them.
+#include "kernels/batchnorm/batchnorm_params.h"
+#include "kernels/common/divisor.hip"
+#include "kernels/common/epilogue.hip"
+#include "kernels/common/words.hip"
+
+using epilogue::real_t;
+using params_t = batchnorm_params_t;
+using index_t = choose_t<CKD_IS_HUGE, i64_t, int>;
+
+constexpr int threads = CKD_THREADS, run = CKD_RUN, run_axis = CKD_RUN_AXIS;
+constexpr int batch = CKD_BATCH; // runs that a thread has in flight
+constexpr int column_axes = CKD_COLUMN_AXES, axes = column_axes + CKD_ROW_AXES;
+constexpr int column_channels = run_axis < column_axes ? run : 1;
+constexpr bool backward = CKD_BACKWARD;
+
+using channels_t = pack_t<real_t, column_channels>;
+using x_run_t = words_t<pack_t<CKD_X_T, run>>;
+// Without an expression, dy is worth keeping narrow.
+using gradient_run_t = words_t<pack_t<choose_t<epilogue::is_plain, CKD_DY_T, real_t>, run>>;
+using extras_t = words_t<epilogue::extras_t<run>>;
+
+struct place_t {
+    i64_t x, dy;
+    epilogue::position_t result;
+};
+
+// Calls `step(axis, index)` for the axes from First to End, which `index` counts together.
+template <int First, int End, typename Step>
+CKD_DEVICE void split_index(const params_t &params, index_t index, Step step) {
+    CKD_UNROLL
+    for (int axis = End - 1; axis >= First; axis--)
+        step(axis,
+             (axis > First ? peel(index, params.pieces[axis]) : (int)index) * (axis == run_axis ? run : 1));
+}
+
+template <int First, int End> CKD_DEVICE place_t moved(const params_t &params, place_t place, index_t index) {
+    split_index<First, End>(params, index, [&](int axis, int steps) {
+        place.x += steps * (axis == run_axis && run > 1 ? 1 : params.x.strides[axis]);
+        place.dy += steps * params.dy.strides[axis];
+        place.result = epilogue::moved(params.epilogue, place.result, axis, steps);
+    });
+    return place;
+}
+
+// A thread's column of a slice. Past the last column it has no rows.
+struct column_t {
+    place_t top;
+    index_t index, rows;
+};
+
+CKD_DEVICE column_t column_of(const params_t &params, index_t slice) {
+    const index_t index = (slice << params.lane_shift) + (thread_id() & ((1 << params.lane_shift) - 1));
+    const bool exists = index < params.columns;
+    return {moved<0, column_axes>(params, place_t{}, exists ? index : 0), exists ? index : 0,
+            exists ? (index_t)params.rows : 0};
+}
+
+CKD_DEVICE place_t place_of(const params_t &params, const column_t &column, index_t row) {
+    return moved<column_axes, axes>(params, column.top, row);
+}
+
+// One channel's elements of the parameters and statistics.
+struct channel_t {
+    index_t column;
+    int element;
+
+    template <typename T> CKD_DEVICE T *in(const params_t &params, const view_t &view) const {
+        i64_t offset = element * view.strides[column_axes - 1];
+        split_index<0, column_axes>(params, column,
+                                    [&](int axis, int at) { offset += at * view.strides[axis]; });
+        return (T *)view.data + offset;
+    }
+    template <typename T> CKD_DEVICE real_t load(const params_t &params, const view_t &view) const {
+        return view.data ? convert<real_t>(*in<T>(params, view)) : 0;
+    }
+    template <typename T>
+    CKD_DEVICE void store(const params_t &params, const view_t &view, real_t value) const {
+        if (view.data)
+            *in<T>(params, view) = convert<T>(value);
+    }
+};
+
+// The first threads of a block each look after one of the slice's channels.
+CKD_DEVICE int slice_channels(const params_t &params) {
+    return column_channels << params.lane_shift;
+}
+
+CKD_DEVICE channel_t own_channel(const params_t &params, index_t slice) {
+    return {(slice << params.lane_shift) + thread_id() / column_channels, thread_id() % column_channels};
+}
+
+CKD_DEVICE bool has_own_channel(const params_t &params, index_t slice) {
+    return thread_id() < slice_channels(params) && own_channel(params, slice).column < params.columns;
+}
+
+// Loaded early, so that nothing waits for them once the statistics are known.
+struct channel_inputs_t {
+    real_t scale, bias, inv_std, running_mean, running_var;
+};
+
+CKD_DEVICE channel_inputs_t load_inputs(const params_t &params, const channel_t &channel) {
+    channel_inputs_t inputs{channel.load<CKD_SCALE_T>(params, params.scale)};
+    if constexpr (backward) {
+        inputs.inv_std = channel.load<CKD_INV_STD_T>(params, params.inv_std);
+    } else {
+        inputs.bias = channel.load<CKD_BIAS_T>(params, params.bias);
+        inputs.running_mean = channel.load<CKD_RUNNING_MEAN_T>(params, params.running_mean);
+        inputs.running_var = channel.load<CKD_RUNNING_VAR_T>(params, params.running_var);
+    }
+    return inputs;
+}
+
+CKD_DEVICE real_t inverse_deviation(const params_t &params, real_t variance) {
+    return 1 / square_root(variance + (real_t)params.eps);
+}
+
+CKD_DEVICE void store_statistics(const params_t &params, const channel_t &channel,
+                                 const channel_inputs_t &inputs, real_t mean, real_t variance,
+                                 real_t inv_std) {
+    const real_t fresh = (real_t)params.momentum, kept = (real_t)(1 - params.momentum);
+    channel.store<CKD_MEAN_T>(params, params.mean, mean);
+    channel.store<CKD_INV_STD_T>(params, params.inv_std, inv_std);
+    channel.store<CKD_RUNNING_MEAN_T>(params, params.running_mean, kept * inputs.running_mean + fresh * mean);
+    channel.store<CKD_RUNNING_VAR_T>(params, params.running_var,
+                                     kept * inputs.running_var +
+                                         fresh * (variance * (real_t)params.variance_factor));
+}
+
+//  y = (x - mean) * gain + offset        dx = ((dy - offset) - (x - mean) * slope) * gain
+// The mean is not folded into the offset, which would cancel badly where it dwarfs the spread.
+struct coefficients_t {
+    channels_t mean, gain, offset, slope;
+};
+
+enum table_t { table_mean, table_gain, table_offset, table_slope, table_centre, table_block_sums = 8 };
+
+CKD_DEVICE real_t *table(const params_t &params, int which) {
+    return shared_memory<real_t>() + which * slice_channels(params);
+}
+
+CKD_DEVICE channels_t &own_entries(const params_t &params, table_t which) {
+    return ((channels_t *)table(params, which))[thread_id() & ((1 << params.lane_shift) - 1)];
+}
+
+CKD_DEVICE void write_coefficients(const params_t &params, real_t mean, real_t gain, real_t offset,
+                                   real_t slope = 0) {
+    table(params, table_mean)[thread_id()] = mean;
+    table(params, table_gain)[thread_id()] = gain;
+    table(params, table_offset)[thread_id()] = offset;
+    table(params, table_slope)[thread_id()] = slope;
+}
+
+CKD_DEVICE coefficients_t read_coefficients(const params_t &params) {
+    return {own_entries(params, table_mean), own_entries(params, table_gain),
+            own_entries(params, table_offset), own_entries(params, table_slope)};
+}
+
+struct loaded_t {
+    x_run_t x;
+    words_t<pack_t<CKD_DY_T, run>> dy;
+    extras_t extras;
+};
+
+// `last_use` lets the cache drop the run early, in favour of those that will be read again.
+template <int Width, typename T>
+CKD_DEVICE words_t<pack_t<T, run>> load_from(const view_t &view, i64_t offset,
+                                             [[maybe_unused]] bool last_use) {
+#if CKD_PTX && CKD_HINTS
+    if constexpr (Width * sizeof(T) == 16 && Width == run)
+        if (last_use)
+            return bit_cast<words_t<pack_t<T, run>>>(__ldcs((const int4 *)((const T *)view.data + offset)));
+#endif
+    const T *const first = (const T *)view.data + offset;
+    if constexpr (Width >= run)
+        return *(const words_t<pack_t<T, run>> *)first;
+    else
+        return words_of(load_run<run, Width>(first, view.strides[run_axis], run));
+}
+
+CKD_DEVICE extras_t load_extras(const params_t &params, const place_t &place) {
+    if constexpr (epilogue::extra_count == 0)
+        return {};
+    else
+        return words_of(epilogue::load<run>(params.epilogue, place.result));
+}
+
+// Extras come with dy, and with y.
+template <bool ForResult>
+CKD_DEVICE void load(const params_t &params, const place_t &place, bool last_use, loaded_t &loaded) {
+    loaded.x = load_from<run, CKD_X_T>(params.x, place.x, last_use);
+    if constexpr (backward)
+        loaded.dy = load_from<CKD_DY_WIDTH, CKD_DY_T>(params.dy, place.dy, last_use);
+    if constexpr (backward || ForResult)
+        loaded.extras = load_extras(params, place);
+}
+
+template <typename Gradients = gradient_run_t>
+CKD_DEVICE Gradients gradients_of(const params_t &params, const loaded_t &loaded) {
+    if constexpr (!backward) {
+        return {};
+    } else if constexpr (epilogue::is_plain) {
+        return bit_cast<Gradients>(loaded.dy);
+    } else {
+        const auto dy = loaded.dy.value();
+        const auto extras = loaded.extras.value();
+        decltype(Gradients().value()) gradients;
+        CKD_UNROLL
+        for (int i = 0; i < run; i++)
+            gradients[i] = (real_t)epilogue::apply(params.epilogue, dy[i], extras, i);
+        return words_of(gradients);
+    }
+}
+
+CKD_DEVICE void store_result(const params_t &params, const place_t &place, const coefficients_t &by,
+                             const x_run_t &x, const gradient_run_t &gradients, const extras_t &extras) {
+    auto values = convert<real_t>(x.value());
+    const auto dy = convert<real_t>(gradients.value());
+    CKD_UNROLL
+    for (int i = 0; i < run; i++) {
+        const int c = i % column_channels;
+        const real_t centred = values[i] - by.mean[c];
+        values[i] = backward ? multiply_add(-centred, by.slope[c], dy[i] - by.offset[c]) * by.gain[c]
+                             : multiply_add(centred, by.gain[c], by.offset[c]);
+    }
+    epilogue::reduction_t<run> unused{};
+    const auto results = backward ? convert<epilogue::result_t>(values)
+                                  : epilogue::evaluate(params.epilogue, values, extras.value(), unused);
+#if CKD_PTX && CKD_HINTS
+    if constexpr (sizeof results == 16 && CKD_RESULT_WIDTH == run)
+        return [&](auto r) {
+            __stcs((int4 *)((epilogue::result_t *)params.epilogue.result.data + place.result.result),
+                   *(int4 *)&r);
+        }(results);
+#endif
+    epilogue::store(params.epilogue, place.result, results);
+}
+
+// `batch` rows of a column, from `first`.
+struct rows_t {
+    index_t first, step;
+
+    CKD_DEVICE index_t operator[](int index) const {
+        return first + index * step;
+    }
+};
+
+CKD_DEVICE void load_for_results(const params_t &params, const column_t &column, rows_t rows,
+                                 loaded_t (&loaded)[batch]) {
+    CKD_UNROLL
+    for (int i = 0; i < batch; i++)
+        if (rows[i] < column.rows)
+            load<true>(params, place_of(params, column, rows[i]), true, loaded[i]);
+}
+
+CKD_DEVICE void store_results(const params_t &params, const column_t &column, rows_t rows,
+                              const coefficients_t &by, const loaded_t (&loaded)[batch]) {
+    CKD_UNROLL
+    for (int i = 0; i < batch; i++)
+        if (rows[i] < column.rows)
+            store_result(params, place_of(params, column, rows[i]), by, loaded[i].x,
+                         gradients_of(params, loaded[i]), loaded[i].extras);
+}

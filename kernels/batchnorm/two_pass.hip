@@ -1,0 +1,205 @@
+// Training and backward batchnorm in one launch. A team of blocks sums a slice of channels, keeping as many
+// of its rows as fit in shared memory; then it writes that slice's results while it reads and sums the next.
+#include "kernels/batchnorm/team_sum.hip"
+
+// Sums are taken of d = x - centre, the centre being the saved mean or else a guess at it.
+constexpr bool measures = CKD_MEASURES;
+enum { sum_d, sum_d_squared, sum_dy = measures ? 2 : 0, sum_dy_d };
+
+struct gathering_t {
+    channels_t centre;
+    real_t sums[thread_sums];
+};
+
+// The median of three values, which one outlier cannot drag away from the mean. Variance from such sums
+// keeps its precision however far the mean is from zero.
+CKD_DEVICE channels_t guess_mean(const params_t &params, const column_t &column) {
+    channels_t samples[BATCHNORM_PIVOTS], median;
+    CKD_UNROLL
+    for (int i = 0; i < BATCHNORM_PIVOTS; i++) {
+        const CKD_X_T *x =
+            (const CKD_X_T *)params.x.data + place_of(params, column, (index_t)params.pivots[i]).x;
+        samples[i] = convert<real_t>(*(const pack_t<CKD_X_T, column_channels> *)x);
+    }
+    CKD_UNROLL
+    for (int c = 0; c < column_channels; c++) {
+        const real_t a = samples[0][c], b = samples[1][c];
+        median[c] = larger(smaller(a, b), smaller(larger(a, b), samples[2][c]));
+    }
+    return median;
+}
+
+CKD_DEVICE channels_t saved_mean(const params_t &params, const column_t &column) {
+    channels_t mean;
+    CKD_UNROLL
+    for (int c = 0; c < column_channels; c++)
+        mean[c] = convert<real_t>(*channel_t{column.index, c}.in<CKD_MEAN_T>(params, params.mean));
+    return mean;
+}
+
+CKD_DEVICE void gather(gathering_t &gathering, const x_run_t &x, const gradient_run_t &gradients) {
+    const auto values = convert<real_t>(x.value()), dy = convert<real_t>(gradients.value());
+    CKD_UNROLL
+    for (int i = 0; i < run; i++) {
+        real_t *const sums = gathering.sums + i % column_channels * channel_sums;
+        const real_t d = values[i] - gathering.centre[i % column_channels];
+        if constexpr (measures) {
+            sums[sum_d] += d;
+            sums[sum_d_squared] = multiply_add(d, d, sums[sum_d_squared]);
+        }
+        if constexpr (backward) {
+            sums[sum_dy] += dy[i];
+            sums[sum_dy_d] = multiply_add(dy[i], d, sums[sum_dy_d]);
+        }
+    }
+}
+
+CKD_DEVICE void settle_channel(const params_t &params, const channel_t &channel,
+                               const channel_inputs_t &inputs, const sums_t &totals, bool stores) {
+    const real_t inverse_count = (real_t)params.inverse_count;
+    real_t miss = 0, variance = 0, inv_std = inputs.inv_std;
+    if constexpr (measures) {
+        miss = totals[sum_d] * inverse_count;
+        variance = larger(multiply_add(-miss, miss, totals[sum_d_squared] * inverse_count), real_t(0));
+        inv_std = inverse_deviation(params, variance);
+    }
+    const real_t mean = table(params, table_centre)[thread_id()] + miss, gain = inputs.scale * inv_std;
+    if constexpr (backward) {
+        const real_t dbias = totals[sum_dy];
+        const real_t dscale =
+            (measures ? multiply_add(-miss, dbias, totals[sum_dy_d]) : totals[sum_dy_d]) * inv_std;
+        write_coefficients(params, mean, gain, dbias * inverse_count, dscale * inverse_count * inv_std);
+        if (stores) {
+            channel.store<CKD_DBIAS_T>(params, params.dbias, dbias);
+            channel.store<CKD_DSCALE_T>(params, params.dscale, dscale);
+        }
+    } else {
+        write_coefficients(params, mean, gain, inputs.bias);
+        if (stores)
+            store_statistics(params, channel, inputs, mean, variance, inv_std);
+    }
+}
+
+// A thread reads back only what it wrote itself, so these need no barriers.
+struct kept_t {
+    x_run_t *x;
+    gradient_run_t *gradients;
+};
+
+CKD_DEVICE kept_t kept_runs(const params_t &params) {
+    x_run_t *const x = (x_run_t *)(wave_sums(params) + waves * slice_channels(params));
+    return {x + thread_id(), (gradient_run_t *)(x + params.kept_steps * threads) + thread_id()};
+}
+
+CKD_DEVICE void finish_kept(const params_t &params, const column_t &column, rows_t rows, int step,
+                            const coefficients_t &by) {
+    const kept_t kept = kept_runs(params);
+    const auto is_kept = [&](int i) { return step + i < params.kept_steps && rows[step + i] < column.rows; };
+    extras_t extras[batch]{};
+    CKD_UNROLL
+    for (int i = 0; i < batch; i++)
+        if (!backward && is_kept(i))
+            extras[i] = load_extras(params, place_of(params, column, rows[step + i]));
+    CKD_UNROLL
+    for (int i = 0; i < batch; i++)
+        if (is_kept(i))
+            store_result(params, place_of(params, column, rows[step + i]), by, kept.x[(step + i) * threads],
+                         backward ? kept.gradients[(step + i) * threads] : gradient_run_t{}, extras[i]);
+}
+
+// The newest first, since those are the likeliest to be in the cache still.
+CKD_DEVICE void finish_overflow(const params_t &params, const column_t &column, rows_t rows,
+                                const coefficients_t &by) {
+    CKD_NO_UNROLL
+    for (int batches = (params.steps - params.kept_steps + batch - 1) / batch; batches > 0; batches--) {
+        const rows_t some{rows[params.kept_steps + (batches - 1) * batch], rows.step};
+        loaded_t loaded[batch]{};
+        load_for_results(params, column, some, loaded);
+        store_results(params, column, some, by, loaded);
+    }
+}
+
+CKD_DEVICE void load_batch(const params_t &params, const column_t &column, rows_t rows, int step,
+                           loaded_t (&loaded)[batch]) {
+    CKD_UNROLL
+    for (int i = 0; i < batch; i++)
+        if (rows[step + i] < column.rows)
+            load<false>(params, place_of(params, column, rows[step + i]), step + i < params.kept_steps,
+                        loaded[i]);
+}
+
+CKD_DEVICE void gather_batch(const params_t &params, const column_t &column, rows_t rows, int step,
+                             const loaded_t (&loaded)[batch], gathering_t &gathering) {
+    const kept_t kept = kept_runs(params);
+    CKD_UNROLL
+    for (int i = 0; i < batch; i++) {
+        if (rows[step + i] >= column.rows)
+            continue;
+        const gradient_run_t gradients = gradients_of(params, loaded[i]);
+        gather(gathering, loaded[i].x, gradients);
+        if (step + i < params.kept_steps) {
+            kept.x[(step + i) * threads] = loaded[i].x;
+            if constexpr (backward)
+                kept.gradients[(step + i) * threads] = gradients;
+        }
+    }
+}
+
+// Gives memory something to do while the team adds up its sums.
+CKD_DEVICE void prefetch_slice(const params_t &params, index_t slice, rows_t rows) {
+#if CKD_PTX && CKD_PREFETCH
+    const column_t column = column_of(params, slice);
+    for (int step = 0; step < CKD_PREFETCH && rows[step] < column.rows; step++) {
+        const place_t place = place_of(params, column, rows[step]);
+        asm volatile("prefetch.global.L2 [%0];" ::"l"((const CKD_X_T *)params.x.data + place.x));
+        if (backward)
+            asm volatile("prefetch.global.L2 [%0];" ::"l"((const CKD_DY_T *)params.dy.data + place.dy));
+    }
+#endif
+}
+
+CKD_KERNEL(threads, CKD_BLOCKS_PER_PROCESSOR) batchnorm_two_pass(CKD_PARAMS(params_t) params) {
+    const team_t team = own_team(params);
+    const int block_rows = threads >> params.lane_shift;
+    const rows_t rows{team.part * block_rows + (thread_id() >> params.lane_shift), params.parts * block_rows};
+    wait_for_earlier_launch();
+    let_next_launch_start();
+
+    column_t previous{};
+    coefficients_t coefficients{};
+    int round = 0;
+    for (index_t slice = team.index;; slice += params.teams.value, round++) {
+        if (round > 0)
+            finish_overflow(params, previous, rows, coefficients);
+        if (slice >= params.slices)
+            break;
+        const column_t column = column_of(params, slice);
+        loaded_t loaded[batch]{};
+        load_batch(params, column, rows, 0, loaded);
+        channel_inputs_t inputs{};
+        if (has_own_channel(params, slice))
+            inputs = load_inputs(params, own_channel(params, slice));
+        gathering_t gathering{measures ? guess_mean(params, column) : saved_mean(params, column), {}};
+        CKD_NO_UNROLL
+        for (int step = 0; step < params.steps; step += batch) {
+            if (round > 0 && step < params.kept_steps)
+                finish_kept(params, previous, rows, step, coefficients);
+            gather_batch(params, column, rows, step, loaded, gathering);
+            load_batch(params, column, rows, step + batch, loaded);
+        }
+        prefetch_slice(params, slice + params.teams.value, rows);
+
+        if (thread_id() >> params.lane_shift == 0)
+            own_entries(params, table_centre) = gathering.centre;
+        const sums_t totals = team_sum(params, team, slice, round, gathering.sums);
+        if (has_own_channel(params, slice))
+            settle_channel(params, own_channel(params, slice), inputs, totals, team.part == 0);
+        block_barrier();
+        coefficients = read_coefficients(params);
+        previous = column;
+    }
+    CKD_NO_UNROLL
+    for (int step = 0; step < params.kept_steps; step += batch)
+        finish_kept(params, previous, rows, step, coefficients);
+    team.leave(params, round);
+}
