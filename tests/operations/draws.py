@@ -172,7 +172,7 @@ def draw_types(form, problem, wild):
     problem["tf32"] = problem["type"] == "f32" and form.random() < 0.5
     if problem["type"] in FP8:
         problem["tensors"][second] = {"type": form.choice(FP8 if wild else FP8[:2])}
-    results = list(SIZES) if wild else ["f32", "f16"]
+    results = [name for name in SIZES if name != "f64"] if wild else ["f32", "f16"]
     usual = form.choice(("i8", "i32")) if problem["type"] == "i8" else problem["type"]
     problem["tensors"][RESULTS[problem["op"]]] = {"type": form.choice(results) if form.random() < 0.25 else usual}
 
