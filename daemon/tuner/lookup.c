@@ -33,8 +33,9 @@ static void answer_by_name(const question_t *question, lookup_t *lookup) {
     lookup->choice.source = CHOICE_NAMED;
     if (vitals_is_set_aside(question->services->vitals, name, question->hash))
         failure_set(&lookup->failure, STATUS_DEVICE, "instance: %s has faulted, and is set aside", name);
-    else if (catalog_find(name, &question->problem, question->target, &instance, &lookup->failure))
-        load(question, &instance, INT64_MAX, &lookup->choice, &lookup->failure);
+    else if (catalog_find(name, &question->problem, question->target, &instance, &lookup->failure) &&
+             load(question, &instance, INT64_MAX, &lookup->choice, &lookup->failure))
+        lookup->choice.microseconds = catalog_cost(&instance, &question->problem, question->target);
 }
 
 static bool answer_from_record(const question_t *question, const instance_list_t *list, lookup_t *lookup) {

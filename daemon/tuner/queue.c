@@ -38,11 +38,16 @@ struct queue {
     int64_t last_ended;
     bool stopped;
 
-    scratch_t scratch; /* the tuning thread's */
-    _Atomic int64_t scratch_bytes;
-    task_t release;
-    bool releasing;
+    scratch_t scratch; /* the running job's */
+    int64_t scratch_bytes;
+    bool release_wanted;
 };
+
+typedef struct {
+    task_t task;
+    device_t *device;
+    memory_t memory;
+} release_t;
 
 typedef struct {
     task_t task;
@@ -97,7 +102,6 @@ static void run_job(task_t *task) {
     tuning_request_t request = {&job->question, job->recheck, &job->abandoned, post_progress, job};
     job->unneeded = is_unneeded(job);
     job->succeeded = !job->unneeded && tuning_run(&request, &queue->scratch, &job->tuning, &job->failure);
-    queue->scratch_bytes = queue->scratch.memory.size;
 }
 
 static void finish(job_t *job, const outcome_t *outcome) {
@@ -137,25 +141,32 @@ static void job_ended(task_t *task) {
         free_job(job);
     }
     queue->running = NULL;
+    queue->scratch_bytes = queue->scratch.memory.size;
+    if (queue->release_wanted)
+        queue_release_memory(queue);
     queue->last_ended = now_ns();
     schedule(queue);
 }
 
-static void release_scratch(task_t *task) {
-    queue_t *queue = OWNER(task, queue_t, release);
-    scratch_release_memory(&queue->scratch);
-    queue->scratch_bytes = 0;
+static void release_memory(task_t *task) {
+    release_t *release = OWNER(task, release_t, task);
+    device_release(release->device, &release->memory);
 }
 
-static void scratch_released(task_t *task) {
-    OWNER(task, queue_t, release)->releasing = false;
+static void memory_released(task_t *task) {
+    free(OWNER(task, release_t, task));
 }
 
 void queue_release_memory(queue_t *queue) {
-    if (queue->releasing || (!queue->running && queue->scratch_bytes == 0))
+    queue->release_wanted = queue->running != NULL;
+    if (queue->running || queue->scratch.memory.size == 0)
         return;
-    queue->releasing = true;
-    offload(LANE_TUNING, &queue->release, release_scratch, scratch_released);
+    release_t *release = new_zeroed(1, sizeof *release);
+    release->device = queue->scratch.device;
+    release->memory = queue->scratch.memory;
+    queue->scratch.memory = (memory_t){0};
+    queue->scratch_bytes = 0;
+    offload(LANE_FREE, &release->task, release_memory, memory_released);
 }
 
 /* The oldest that is waited for, by another client than the last if there is one. */

@@ -280,7 +280,7 @@ static int choose_ranks(contest_t *contest, candidate_t *ranks[TUNING_MAX_RANKS]
 static void add_rank(tuning_t *tuning, const candidate_t *candidate) {
     tuning_rank_t *rank = &tuning->ranks[tuning->rank_count];
     snprintf(rank->instance, sizeof rank->instance, "%s", candidate->instance.name);
-    rank->microseconds = candidate->microseconds;
+    rank->microseconds = candidate->microseconds > 0 ? candidate->microseconds : candidate->estimate;
     rank->workspace_bytes = candidate->workspace_bytes;
     tuning->programs[tuning->rank_count++] = program_retain(candidate->watch.program);
 }
