@@ -4,6 +4,11 @@ find_library(CMOCKA_LIBRARY cmocka REQUIRED)
 # The distribution's interpreter is the one that sees the distribution's msgpack, NumPy and pytest.
 find_program(CKD_PYTHON python3 HINTS /usr/bin REQUIRED)
 
+set(CKD_TEST_SECONDS 600)
+if(CKD_FULL_TESTS)
+  set(CKD_TEST_SECONDS 36000)
+endif()
+
 # ckd_unit_test(NAME SOURCE LIBRARY...): one cmocka program.
 function(ckd_unit_test name source)
   add_executable(test_${name} ${source})
@@ -16,7 +21,7 @@ endfunction()
 function(ckd_python_test name file)
   add_test(NAME ${name} COMMAND ${CKD_PYTHON} -m pytest -q -rs -p no:cacheprovider
                                 ${CMAKE_CURRENT_SOURCE_DIR}/${file} ${ARGN})
-  set_tests_properties(${name} PROPERTIES ENVIRONMENT "CKD_BUILD=${PROJECT_BINARY_DIR}" TIMEOUT 600)
+  set_tests_properties(${name} PROPERTIES ENVIRONMENT "CKD_BUILD=${PROJECT_BINARY_DIR}" TIMEOUT ${CKD_TEST_SECONDS})
 endfunction()
 
 file(GLOB folders CONFIGURE_DEPENDS */CMakeLists.txt)

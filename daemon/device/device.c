@@ -17,26 +17,25 @@ typedef struct {
     int index;
 } choice_t;
 
+static bool starts_with_word(const char *name, const char *word) {
+    return strcspn(name, ":") == strlen(word) && strncmp(name, word, strlen(word)) == 0;
+}
+
 static bool parse_name(const char *name, choice_t *choice) {
     *choice = (choice_t){.count = DRIVER_COUNT};
     if (!name || strcmp(name, "auto") == 0)
         return true;
-    choice->count = GPU_DRIVER_COUNT;
-    if (strcmp(name, "gpu") == 0)
-        return true;
-    size_t length = strcspn(name, ":");
-    for (int i = 0; i < DRIVER_COUNT; i++) {
-        if (strlen(drivers[i]->name) != length || strncmp(name, drivers[i]->name, length) != 0)
-            continue;
-        *choice = (choice_t){.first = i, .count = 1};
-        if (!name[length])
-            return true;
-        char *end;
-        long index = strtol(name + length + 1, &end, 10);
-        choice->index = (int)index;
-        return isdigit((unsigned char)name[length + 1]) && !*end && index < 1024;
-    }
-    return false;
+    choice->count = starts_with_word(name, "gpu") ? GPU_DRIVER_COUNT : 0;
+    for (int i = 0; i < DRIVER_COUNT; i++)
+        if (starts_with_word(name, drivers[i]->name))
+            *choice = (choice_t){.first = i, .count = 1};
+    const char *colon = strchr(name, ':');
+    if (!colon)
+        return choice->count > 0;
+    char *end;
+    long index = strtol(colon + 1, &end, 10);
+    choice->index = (int)index;
+    return choice->count > 0 && isdigit((unsigned char)colon[1]) && !*end && index < 1024;
 }
 
 bool device_name_is_valid(const char *name) {
@@ -61,7 +60,7 @@ device_t *device_open(const char *name, compiler_t *compiler, failure_t *failure
     choice_t choice;
     if (!parse_name(name, &choice)) {
         failure_set(failure, STATUS_INVALID,
-                    "unknown device \"%s\": use hip, cuda or host (with :INDEX if wished), gpu or auto",
+                    "unknown device \"%s\": use auto, or hip, cuda, gpu or host, with :INDEX if wished",
                     name);
         return NULL;
     }

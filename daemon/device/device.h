@@ -27,9 +27,8 @@ typedef struct {
     target_t target;
 } device_info_t;
 
-/* `name` is "hip", "cuda" or "host", with ":INDEX" if wished; "gpu" for the first GPU; or "auto" or NULL for
- * the first GPU, else the host. The compiler must outlive the device, and may be NULL for the host. Blocks.
- */
+/* `name` is "hip", "cuda", "gpu" (either) or "host", with ":INDEX" if wished; or "auto" or NULL for the first
+ * GPU, else the host. The compiler must outlive the device, and may be NULL for the host. Blocks. */
 device_t *device_open(const char *name, compiler_t *compiler, failure_t *failure);
 /* Everything made from the device must be gone first. */
 void device_close(device_t *device);

@@ -18,7 +18,9 @@ ROCM = Path(os.environ.get("ROCM_PATH", "/opt/rocm"))
 def flags_for(vendor):
     if vendor == "cuda" and (CUDA / "include/nvrtc.h").exists():
         return ["-DCHECK_CUDA", "-isystem", CUDA / "include"]
-    if vendor == "hip" and any((top / "include/hip/hip_runtime_api.h").exists() for top in (ROCM, Path("/usr"))):
+    if vendor == "hip" and any(
+        (top / "include/hip/hip_runtime_api.h").exists() for top in (ROCM, Path("/usr"))
+    ):
         return ["-DCHECK_HIP", "-D__HIP_PLATFORM_AMD__", "-isystem", ROCM / "include"]
     pytest.skip(f"the {vendor} headers are not installed")
 
@@ -47,7 +49,9 @@ def test_a_wrong_declaration_is_noticed(vendor, named, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("prefix", "library"), [("cu", CUDA / "lib64/stubs/libcuda.so"), ("hip", "libamdhip64.so")], ids=["cuda", "hip"]
+    ("prefix", "library"),
+    [("cu", CUDA / "lib64/stubs/libcuda.so"), ("hip", "libamdhip64.so")],
+    ids=["cuda", "hip"],
 )
 def test_the_library_exports_every_symbol(prefix, library):
     try:

@@ -114,8 +114,8 @@ static int reset_tensors(void **state) {
 
 static void names_are_checked(void **state) {
     (void)state;
-    const char *good[] = {"auto", "gpu", "host", "cuda:1", "hip:12"};
-    const char *bad[] = {"", "cud", "cuda:", "cuda:-1", "cuda:1x", "gpu:0", "hip:99999999999", "HIP"};
+    const char *good[] = {"auto", "gpu", "gpu:1", "host", "cuda:1", "hip:12"};
+    const char *bad[] = {"", "cud", "cuda:", "cuda:-1", "cuda:1x", "auto:0", "hip:99999999999", "HIP"};
     for (size_t i = 0; i < sizeof good / sizeof *good; i++)
         assert_true(device_name_is_valid(good[i]));
     for (size_t i = 0; i < sizeof bad / sizeof *bad; i++)
