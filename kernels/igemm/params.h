@@ -36,9 +36,10 @@ typedef struct {
 typedef struct {
     long long blocks, rows, columns, depth;
     divisor_t column_tiles, groups, row_tiles, slices;
-    divisor_t channels;  /* of the gathered operand */
-    int cluster_shift;   /* 2^cluster_shift blocks share a tile */
-    int result_channels; /* without the padding of a packed copy */
+    divisor_t channels;    /* of the gathered operand */
+    int cluster_shift;     /* 2^cluster_shift blocks share a tile */
+    int result_channels;   /* without the padding of a packed copy */
+    long long result_rows; /* likewise */
     long long slice_stride;
     igemm_operand_t a, b;
     igemm_axis_t axes[3];

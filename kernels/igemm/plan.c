@@ -161,7 +161,7 @@ static void define_tile(launch_t *launch, const igemm_config_t *config, const ge
     launch_define(launch, "CKD_PASSES", pass_count(config, gemm));
     launch_define(launch, "CKD_IN_CLUSTER", config->cluster > 1);
     launch_define(launch, "CKD_CACHES_GATHERED", config->flags & 1);
-    launch_define(launch, "CKD_MIN_BLOCKS", 1);
+    launch_define(launch, "CKD_MIN_BLOCKS", config->flags >> 4 ? config->flags >> 4 : 1);
 }
 
 static void plan_operands(launch_t *launch, const igemm_config_t *config, const gemm_t *gemm,
@@ -198,6 +198,7 @@ static void plan_result(launch_t *launch, const igemm_config_t *config, const ge
     int run = dtype_size(result->type) < SUM_SIZE && config->cluster == 1 ? LONGEST_RUN : LONGEST_RUN / 2;
     while (has_taps && gemm->channels % run != 0)
         run /= 2;
+    params->result_rows = has_taps ? result->lengths[AXIS_N] : gemm->rows;
     params->result_channels = (int)result->lengths[AXIS_C];
     launch_define(launch, "CKD_RUN_LENGTH", run);
     launch_define(launch, "CKD_WHOLE_RUNS", params->result_channels % run == 0);

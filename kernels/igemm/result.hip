@@ -66,7 +66,7 @@ template <typename Sum> struct writer_t {
                            epilogue::position_t &position) const {
         const index_t row = (index_t)work.row_tile * tile_rows + row_in_tile;
         const digits_t digits = digits_of<row_space>(params, work, row);
-        bool exists = row < (index_t)params.rows;
+        bool exists = row < (index_t)params.result_rows;
         position = epilogue::moved(params.epilogue, start, epilogue::axis_n, exists ? digits.other : 0);
         CKD_UNROLL
         for (int axis = first_axis; axis < 3 && row_space == of_pixels; axis++) {
