@@ -74,8 +74,7 @@ static void on_allocated(errand_t *errand, const failure_t *failure) {
     } else if (failure->status == STATUS_NO_MEMORY && !making->retried) {
         making_t *again = new_making(errand->request, making->id, QUOTA_MEMORY, making->buffer.size);
         again->retried = true;
-        service_spare_memory();
-        request_offload(errand->request, LANE_FREE, &again->errand, allocate, on_allocated);
+        request_offload(errand->request, service_spare_memory(), &again->errand, allocate, on_allocated);
     } else {
         give_back_quotas(&making->buffer);
         request_fail(errand->request, failure);

@@ -114,7 +114,6 @@ static void on_workspace(errand_t *errand, const failure_t *failure) {
         planning->plan->workspace = workspace_adopt(finding->memory);
         complete_plan(planning);
     } else if (failure->status == STATUS_NO_MEMORY && !finding->is_retry) {
-        service_spare_memory();
         find_room(planning, true);
     } else if (failure->status == STATUS_NO_MEMORY && !planning->options.instance[0] &&
                !planning->request->connection->closed) {
@@ -130,8 +129,8 @@ static void find_room(planning_t *planning, bool is_retry) {
     finding_room_t *finding = new_zeroed(1, sizeof *finding);
     finding->planning = planning;
     finding->is_retry = is_retry;
-    request_offload(planning->request, is_retry ? LANE_FREE : LANE_ANY, &finding->errand, allocate_workspace,
-                    on_workspace);
+    request_offload(planning->request, is_retry ? service_spare_memory() : LANE_ANY, &finding->errand,
+                    allocate_workspace, on_workspace);
 }
 
 /* Keeps an earlier survey's entries when a second choice has none. */

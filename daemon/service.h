@@ -2,6 +2,7 @@
 #ifndef CKD_DAEMON_SERVICE_H
 #define CKD_DAEMON_SERVICE_H
 
+#include "daemon/offload.h"
 #include "daemon/options.h"
 #include "daemon/tuner/tuner.h"
 
@@ -17,8 +18,8 @@ typedef struct {
 
 extern service_t service;
 
-/* Gives back the device memory that is kept only in case it is wanted again. It is gone when a task that is
- * then put on LANE_FREE starts. */
-void service_spare_memory(void);
+/* Gives back the device memory that is kept only in case it is wanted again. Returns the lane on which to
+ * allocate, so as to come after that. */
+lane_t service_spare_memory(void);
 
 #endif

@@ -1,5 +1,8 @@
 /* The methods in which the daemon describes itself. */
+#include <dirent.h>
 #include <inttypes.h>
+#include <stdio.h>
+#include <unistd.h>
 
 #include "daemon/base.h"
 #include "daemon/methods.h"
@@ -62,15 +65,37 @@ void method_hello(request_t *request, const msgpack_object *parameters) {
 /* The parts that may block. */
 typedef struct {
     errand_t errand;
-    int64_t free_bytes;
+    int64_t free_bytes, resident_bytes, descriptors;
     tuning_db_status_t db;
     compiler_status_t compiler;
 } inquiry_t;
+
+static int64_t count_descriptors(void) {
+    DIR *folder = opendir("/proc/self/fd");
+    if (!folder)
+        return 0;
+    int64_t count = -1; /* the folder's own */
+    for (const struct dirent *entry; (entry = readdir(folder));)
+        count += entry->d_name[0] != '.';
+    closedir(folder);
+    return count;
+}
+
+static int64_t resident_bytes(void) {
+    char line[256];
+    FILE *file = fopen("/proc/self/statm", "re");
+    const char *second = file && fgets(line, sizeof line, file) ? strchr(line, ' ') : NULL;
+    if (file)
+        fclose(file);
+    return second ? strtoll(second, NULL, 10) * sysconf(_SC_PAGESIZE) : 0;
+}
 
 static bool inquire(errand_t *errand, failure_t *failure) {
     (void)failure;
     inquiry_t *inquiry = (inquiry_t *)errand;
     inquiry->free_bytes = device_free_bytes(service.device);
+    inquiry->resident_bytes = resident_bytes();
+    inquiry->descriptors = count_descriptors();
     tuning_db_status(service.db, &inquiry->db);
     inquiry->compiler = compiler_status(service.compiler);
     return true;
@@ -98,6 +123,8 @@ static void pack_memory(packer_t *packer, const inquiry_t *inquiry) {
     pack_int(packer, "imported_bytes", quota_in_use(QUOTA_IMPORTED));
     pack_int(packer, "workspace_bytes", workspaces_bytes());
     pack_int(packer, "scratch_bytes", tuner_status(service.tuner).scratch_bytes);
+    pack_int(packer, "resident_bytes", inquiry->resident_bytes);
+    pack_int(packer, "descriptors", inquiry->descriptors);
 }
 
 static void pack_tuning(packer_t *packer, const inquiry_t *inquiry) {

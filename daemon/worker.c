@@ -25,9 +25,11 @@ static uv_timer_t second;
 static uv_poll_t stop_watcher;
 static int stop_fd;
 
-void service_spare_memory(void) {
+lane_t service_spare_memory(void) {
+    bool tuner_has_some = tuner_status(service.tuner).scratch_bytes > 0;
     tuner_release_memory(service.tuner);
     workspaces_sweep(true);
+    return tuner_has_some ? LANE_TUNING : LANE_FREE;
 }
 
 static void die(int exit_code, const failure_t *why) {

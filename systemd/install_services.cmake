@@ -3,7 +3,7 @@
 get_filename_component(prefix "${CMAKE_INSTALL_PREFIX}/" ABSOLUTE)
 get_filename_component(unit_program "${bindir}/ckd" ABSOLUTE BASE_DIR "${prefix}")
 
-function(install_service name unit_socket unit_device unit_suffix)
+function(write_service name unit_socket unit_device unit_suffix)
   configure_file("${CMAKE_CURRENT_LIST_DIR}/service.in" "${scratch}/${name}" @ONLY)
 endfunction()
 write_service(ckd.service ckd.socket gpu "")

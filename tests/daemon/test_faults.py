@@ -6,14 +6,10 @@ import time
 
 import pytest
 from support.client import Refused
-from support.daemon import DEVICE, SIMULATE, wait_until
+from support.daemon import DEVICE, needs_simulator, wait_until
 from support.layer import Layer
 
-simulator = pytest.param(
-    {"simulate": "gfx942"},
-    marks=pytest.mark.skipif(DEVICE != "host" or not SIMULATE.exists(), reason="the simulator is not built"),
-    id="simulator",
-)
+simulator = pytest.param({"simulate": "gfx942"}, marks=needs_simulator, id="simulator")
 devices = pytest.mark.parametrize("where", [pytest.param({}, id=DEVICE), simulator])
 
 

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from support.daemon import wait_until
+from support.daemon import needs_simulator, wait_until
 from support.layer import Layer, pointwise
 
 
@@ -133,10 +133,17 @@ def test_plans_share_a_workspace_which_goes_with_the_last(daemon):
     wait_until(lambda: daemon.status()["workspace_bytes"] == 0)
 
 
+@needs_simulator
 def test_with_no_room_for_a_workspace_an_instance_that_fits_runs(start_daemon):
-    client = start_daemon(instances="greedy").connect()
-    layer = Layer(client)
+    daemon = start_daemon(simulate="gfx942", instances="greedy", env={"CKD_SIMULATOR_MEMORY_MIB": "32"})
+    client = daemon.connect()
+    layer, hoard = Layer(client), client.alloc(20 << 20)
     result = layer.run()
     layer.check()
-    assert result["instance"] != "test:greedy" and "memory" in result["note"]
+    assert result["instance"] != "test:greedy" and "no memory" in result["note"]
     assert client.refusal("run", problem=layer.problem, args=layer.args, instance="test:greedy").status == "no_memory"
+
+    client.call("release", buffer=hoard[0])
+    assert layer.run()["instance"] == "test:greedy"
+    # The workspace that was kept for the next run gives way.
+    client.alloc(20 << 20)

@@ -3,7 +3,7 @@
  *     fault   writes to an address that is not mapped; on the host, aborts, as ROCm then does
  *     hang    never ends
  *     wrong   is very fast, and writes zeros
- *     greedy  wants a workspace that no device has
+ *     greedy  wants a workspace of 16 MiB
  *     held    (host only) makes the file $CKD_TEST_HOLD.entered, and ends once $CKD_TEST_HOLD is gone */
 #include <fcntl.h>
 #include <limits.h>
@@ -70,7 +70,7 @@ static void plan(const instance_t *instance, const problem_t *problem, const tar
     if (kind == WRONG) {
         recipe_zero(recipe, recipe->places[result], tensor_extent(&problem->tensors[result]));
     } else if (kind == GREEDY) {
-        recipe_zero(recipe, recipe_workspace(recipe, 1LL << 39), 4);
+        recipe_zero(recipe, recipe_workspace(recipe, 16 << 20), 4);
     } else if (target->vendor == VENDOR_HOST) {
         *(int *)recipe_host_kernel(recipe, misbehave, sizeof kind)->params = kind;
     } else {

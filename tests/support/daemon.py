@@ -13,6 +13,8 @@ import tempfile
 import time
 from pathlib import Path
 
+import pytest
+
 from support.client import Client
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -21,6 +23,8 @@ DEVICE = os.environ.get("CKD_TEST_DEVICE", "host")
 CKD = BUILD / "bin/ckd"
 CKD_WITH_FAULTS = BUILD / "tests/bin/ckd-test"
 SIMULATE = BUILD / "tests/simulator/simulate"
+
+needs_simulator = pytest.mark.skipif(DEVICE != "host" or not SIMULATE.exists(), reason="the simulator is not built")
 
 SANITIZER_REPORT = re.compile(r"(ERROR|WARNING): \w+Sanitizer|runtime error:")
 

@@ -29,7 +29,8 @@ static void choose_model(void) {
             !strncmp(arch, known[index].arch, strlen(arch)))
             model = known[index];
     model.processors = processors ? (int)strtol(processors, NULL, 10) : DEFAULT_PROCESSORS;
-    model.memory_bytes = (size_t)4 << 30;
+    const char *mebibytes = getenv("CKD_SIMULATOR_MEMORY_MIB");
+    model.memory_bytes = (size_t)(mebibytes ? strtol(mebibytes, NULL, 10) : 4096) << 20;
 }
 
 const model_t *simulated_model(void) {
