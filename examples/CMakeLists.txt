@@ -1,0 +1,32 @@
+function(ckd_example name source)
+  add_executable(example-${name} ${source})
+  target_link_libraries(example-${name} PRIVATE ${ARGN})
+endfunction()
+
+# The first example is built for the host, and for each vendor whose runtime is installed.
+ckd_example(convolve convolve.c ckd::static)
+
+set(rocm $ENV{ROCM_PATH} /opt/rocm)
+find_path(CKD_EXAMPLE_HIP_INCLUDE hip/hip_runtime_api.h HINTS ${rocm} PATH_SUFFIXES include)
+find_library(CKD_EXAMPLE_HIP_LIBRARY amdhip64 HINTS ${rocm} PATH_SUFFIXES lib)
+if(CKD_EXAMPLE_HIP_INCLUDE AND CKD_EXAMPLE_HIP_LIBRARY)
+  ckd_example(convolve-hip convolve.c ckd::static ${CKD_EXAMPLE_HIP_LIBRARY})
+  target_compile_definitions(example-convolve-hip PRIVATE USE_HIP __HIP_PLATFORM_AMD__)
+  target_include_directories(example-convolve-hip SYSTEM PRIVATE ${CKD_EXAMPLE_HIP_INCLUDE})
+endif()
+
+set(cuda $ENV{CUDA_PATH} /usr/local/cuda)
+find_path(CKD_EXAMPLE_CUDA_INCLUDE crt/host_defines.h HINTS ${cuda} PATH_SUFFIXES include)
+find_library(CKD_EXAMPLE_CUDA_LIBRARY cudart_static HINTS ${cuda} PATH_SUFFIXES lib64 lib)
+if(CKD_EXAMPLE_CUDA_INCLUDE AND CKD_EXAMPLE_CUDA_LIBRARY)
+  ckd_example(convolve-cuda convolve.c ckd::static ${CKD_EXAMPLE_CUDA_LIBRARY} rt)
+  target_compile_definitions(example-convolve-cuda PRIVATE USE_CUDA)
+  target_include_directories(example-convolve-cuda SYSTEM PRIVATE ${CKD_EXAMPLE_CUDA_INCLUDE})
+endif()
+
+add_library(example_support STATIC support/array.c support/conv.c support/example.c support/runtime.c)
+target_link_libraries(example_support PUBLIC ckd::static ${CMAKE_DL_LIBS} m)
+ckd_example(fusions fusions.c example_support)
+ckd_example(quantize quantize.c example_support)
+ckd_example(batchnorm batchnorm.c example_support)
+ckd_example(backward-weight backward_weight.c example_support)
