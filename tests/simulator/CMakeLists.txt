@@ -22,7 +22,6 @@ target_link_options(simulated_amdhip64 PRIVATE -Wl,-Bsymbolic)
 
 add_library(simulated_nvrtc SHARED compiler/nvrtc.c)
 target_compile_definitions(simulated_nvrtc PRIVATE CKD_SIMULATOR_COMPILER="${CKD_SIMULATOR_FOLDER}/clang")
-set_target_properties(simulated_nvrtc PROPERTIES OUTPUT_NAME nvrtc SOVERSION 13)
 set_target_properties(simulated_amdhip64 simulated_nvrtc PROPERTIES LIBRARY_OUTPUT_DIRECTORY
                                                                     ${CKD_SIMULATOR_FOLDER})
 add_custom_target(simulator DEPENDS simulated_amdhip64 simulated_nvrtc)

@@ -1,0 +1,176 @@
+#include "kernels/grouped/layout.h"
+
+#include <math.h>
+
+enum { SCHEDULERS = 4, MAX_WAVES = 16, MAX_RESIDENT = 4, MAX_TAP_SUMS = 18 };
+enum { PROCESSOR_REGISTERS = 65536, THREAD_REGISTERS = 255, BLOCK_RESERVED_BYTES = 1024 };
+
+/* A processor's cycles, as on an H100. Elsewhere they only rank the choices. */
+static const double cycles_per_us = 1700, product_cycles = 3, fma_product_cycles = 20, load_cycles = 4;
+static const double l2_bytes_per_cycle = 30, shared_bytes_per_cycle = 80, job_cycles = 150,
+                    start_cycles = 4500;
+static const double job_instructions = 110, access_instructions = 9;
+
+/* What a block does for one tile. */
+typedef struct {
+    int jobs;
+    double products, loads; /* of fragments, in each wave */
+    double stores;          /* in each wave */
+    double copied_bytes, stored_bytes;
+    double once_bytes; /* that the block copies or stores only once */
+    int run_bytes;     /* adjacent in global memory */
+    int registers;
+} work_t;
+
+static int box_bytes(const box_t *box, const choices_t *choices) {
+    return box->plane_pitch * choices->planes;
+}
+
+static double copied_bytes(const box_t *box, const choices_t *choices) {
+    return (double)choices->planes * box->height * box->width * box->units * box->unit_pieces * PIECE_BYTES;
+}
+
+/* The rows of the source that one strip reads. */
+static int window_rows(const shape_t *shape, const choices_t *choices) {
+    const window_t *down = &shape->windows[ALONG_H];
+    return (int)smaller_of((choices->rows - 1) * down->step + down->reach, choices->rows * down->taps);
+}
+
+static work_t lay_out_convolution(const shape_t *shape, const choices_t *choices, layout_t *layout) {
+    const window_t *down = &shape->windows[ALONG_H], *across = &shape->windows[ALONG_W];
+    const int units = (int)divide_up(choices->slab, layout->unit_fragments), taps = down->taps * across->taps;
+    const int chunks = shape->windows[ALONG_D].taps * layout->unit_steps / choices->split;
+    const int filter_bytes = choices->slab * choices->split * taps * FRAGMENT_BYTES;
+    const int pixels = choices->rows * down->phases * across->phases, fragments = choices->wave_fragments;
+    layout->source_box = box_of(shape, choices, shape->source_channels,
+                                choices->split * STEP_BYTES / PIECE_BYTES, units, across->taps);
+    layout->waves = choices->slab / fragments * (int)divide_up(strip_count(choices), FRAGMENT_LINES);
+    layout->shared_bytes = choices->stages * box_bytes(&layout->source_box, choices) +
+                           filter_bytes * (chunks == 1 ? 1 : choices->stages);
+    layout->slabs = divide_up((int64_t)shape->units * layout->unit_fragments, choices->slab);
+    layout->packed_bytes = layout->slabs * chunks * filter_bytes;
+
+    const double steps = chunks * choices->split;
+    const int slab_bytes = choices->slab * FRAGMENT_LINES * shape->element_size;
+    return (work_t){
+        .jobs = chunks,
+        .products = steps * taps * choices->rows * fragments,
+        .loads = steps * across->taps * (window_rows(shape, choices) + down->taps * fragments),
+        .copied_bytes =
+            chunks * (copied_bytes(&layout->source_box, choices) + (chunks > 1 ? filter_bytes : 0)),
+        .stores = 2.0 * pixels + 10,
+        .stored_bytes = (double)strip_count(choices) * pixels * slab_bytes,
+        .once_bytes = filter_bytes,
+        .run_bytes = (int)smaller_of(units * choices->split * STEP_BYTES, slab_bytes),
+        .registers = pixels * fragments * shape->sum_registers +
+                     (down->taps * fragments + 3) * shape->operand_registers + shape->spare_registers};
+}
+
+static work_t lay_out_correlation(const shape_t *shape, const choices_t *choices, layout_t *layout) {
+    const window_t *down = &shape->windows[ALONG_H], *across = &shape->windows[ALONG_W];
+    const int fragments = choices->wave_fragments, teams = choices->split,
+              fragment_pieces = shape->element_size;
+    layout->block_taps = down->taps * across->taps * fragments <= MAX_TAP_SUMS ? across->taps : 1;
+    layout->source_box = box_of(shape, choices, shape->source_channels, layout->unit_steps * fragment_pieces,
+                                choices->slab, layout->block_taps);
+    layout->dy_box = box_of(shape, choices, shape->other_channels, layout->unit_fragments * fragment_pieces,
+                            choices->slab, 0);
+    const int team_waves = choices->slab * layout->unit_steps * layout->unit_fragments / fragments;
+    const int sums = down->taps * layout->block_taps * fragments;
+    const int sum_bytes = team_waves * sums * FRAGMENT_LINES * FRAGMENT_LINES * (int)sizeof(float);
+    const int stage_bytes = box_bytes(&layout->source_box, choices) + box_bytes(&layout->dy_box, choices);
+    layout->waves = team_waves * teams;
+    layout->shared_bytes =
+        (int)larger_of(ZERO_BYTES + choices->stages * stage_bytes, teams > 1 ? sum_bytes : 0);
+    layout->slabs = divide_up(shape->units, choices->slab) * shape->windows[ALONG_D].taps *
+                    (across->taps / layout->block_taps);
+
+    const double rounds = (double)divide_up(strip_count(choices), teams * STEP_BYTES / shape->element_size);
+    return (work_t){
+        .jobs = 1,
+        .products = rounds * sums * choices->rows,
+        .loads = rounds * (layout->block_taps * window_rows(shape, choices) + choices->rows * fragments),
+        .copied_bytes = copied_bytes(&layout->source_box, choices) + copied_bytes(&layout->dy_box, choices),
+        .once_bytes = 2.0 * sum_bytes / shape->unit_groups,
+        .run_bytes = choices->slab * (int)smaller_of(layout->unit_steps, layout->unit_fragments) *
+                     fragment_pieces * PIECE_BYTES,
+        .registers =
+            sums * shape->sum_registers +
+            ((int)smaller_of(down->reach, choices->rows) * fragments + 2) * shape->operand_registers +
+            shape->spare_registers};
+}
+
+static int resident_blocks(const layout_t *layout, const work_t *work, const target_t *target) {
+    const int reserved = target->vendor == VENDOR_NVIDIA ? BLOCK_RESERVED_BYTES : 0;
+    const int threads = (int)round_up(layout->waves, SCHEDULERS) * target->wave_size;
+    if (layout->waves > MAX_WAVES || work->registers > THREAD_REGISTERS)
+        return 0;
+    return (int)smaller_of(
+        smaller_of(MAX_RESIDENT, PROCESSOR_REGISTERS / (threads * round_up(work->registers, 8))),
+        (target->shared_bytes + reserved) / (layout->shared_bytes + reserved));
+}
+
+/* The slowest unit sets the pace, but the others do not hide wholly behind it. */
+static double overlapped(double first, double second, double exposed) {
+    return fmax(first, second) + exposed * fmin(first, second);
+}
+
+static double predict(const shape_t *shape, const choices_t *choices, const layout_t *layout,
+                      const work_t *work, const target_t *target, int64_t workers) {
+    const int64_t blocks = workers * layout->slabs;
+    const int64_t together = smaller_of(layout->resident_blocks, divide_up(blocks, target->processors));
+    const double rounds = (double)divide_up(blocks, together * target->processors);
+    const double tiles = (double)divide_up(layout->tiles, workers),
+                 waves = (double)(together * layout->waves);
+
+    const double multiplying = ceil(waves / SCHEDULERS) * SCHEDULERS * work->products *
+                               (shape->matrix_cores ? product_cycles : fma_product_cycles);
+    const double loading =
+        waves * work->loads * load_cycles + (double)together * work->copied_bytes / shared_bytes_per_cycle;
+    const double exposed = fmin(1, 3 / waves) * (together > 1 ? 1 : 1.5);
+    const double copies = work->copied_bytes / (PIECE_BYTES * target->wave_size * layout->waves);
+    const double issuing = waves / SCHEDULERS *
+                           (2 * work->products + work->loads + work->jobs * job_instructions +
+                            (copies + work->stores) * access_instructions);
+    const double computing = overlapped(overlapped(multiplying, loading, exposed), issuing, exposed + 0.2) +
+                             work->jobs * job_cycles;
+    const double scattered = 1 + 12.0 / work->run_bytes;
+    const double moving = (double)together * (work->copied_bytes + work->stored_bytes) / l2_bytes_per_cycle;
+    const double memory = shape->bytes * scattered / target->bytes_per_us * cycles_per_us / (rounds * tiles);
+    const double ahead = (double)(together * (choices->stages - 1));
+    const double tile = overlapped(computing, fmax(moving * scattered, memory), 0.15 + 0.1 / ahead);
+    const double ends =
+        fmin(computing, memory) / work->jobs + (double)together * work->once_bytes / l2_bytes_per_cycle;
+    return (start_cycles + rounds * (tiles * tile + ends)) / cycles_per_us;
+}
+
+bool layout_of(const shape_t *shape, const choices_t *choices, const target_t *target, layout_t *layout) {
+    *layout = (layout_t){.unit_fragments = unit_fragments(shape), .unit_steps = unit_steps(shape)};
+    const work_t work = shape->op == OP_BWD_WEIGHT ? lay_out_correlation(shape, choices, layout)
+                                                   : lay_out_convolution(shape, choices, layout);
+    layout->resident_blocks = resident_blocks(layout, &work, target);
+    if (layout->resident_blocks == 0)
+        return false;
+    layout->tiles = divide_up(shape->planes, choices->planes) *
+                    divide_up(shape->windows[ALONG_H].positions, choices->height) *
+                    divide_up(shape->windows[ALONG_W].positions, choices->width);
+
+    /* Slabs seldom divide the processors, so several rounds of blocks may waste less than one. */
+    const int64_t room = (int64_t)layout->resident_blocks * target->processors;
+    layout->microseconds = INFINITY;
+    for (int rounds = 1; rounds <= 8; rounds++) {
+        const int64_t most = larger_of(1, rounds * room / layout->slabs);
+        const int64_t workers =
+            shape->slices ? shape->slices : divide_up(layout->tiles, divide_up(layout->tiles, most));
+        const double microseconds = predict(shape, choices, layout, &work, target, workers);
+        if (microseconds < layout->microseconds) {
+            layout->microseconds = microseconds;
+            layout->workers = (int)workers;
+        }
+        if (most >= layout->tiles || workers * layout->slabs * 16 >= rounds * room * 15)
+            break;
+    }
+    const int64_t blocks = layout->workers * layout->slabs;
+    layout->resident_blocks = (int)smaller_of(layout->resident_blocks, divide_up(blocks, target->processors));
+    return blocks <= INT32_MAX / (MAX_WAVES * target->wave_size);
+}

@@ -1,0 +1,51 @@
+#ifndef CKD_KERNELS_GROUPED_PARAMS_H
+#define CKD_KERNELS_GROUPED_PARAMS_H
+
+#include "kernels/common/divisor_params.h"
+#include "kernels/common/epilogue_params.h"
+
+/* Channels move in pieces of 16 bytes. A fragment is one operand of a matrix product: 16 lines of 32 bytes.
+ */
+enum { PIECE_BYTES = 16, FRAGMENT_LINES = 16, STEP_BYTES = 32, FRAGMENT_BYTES = FRAGMENT_LINES * STEP_BYTES };
+enum { PACK_FILTER_THREADS = 128, ZERO_BYTES = 128 };
+
+/* An operand whose channels are adjacent. Strides are in bytes. */
+typedef struct {
+    const void *data;
+    long long bytes;
+    long long group_stride, image_stride, plane_stride, row_stride, pixel_stride;
+    int depth, height, width;
+    int groups;
+} pixels_t;
+
+/* A plane is one depth of one image. Tiles count along a row, then down, then through the planes. */
+typedef struct {
+    divisor_t across, down, depth;
+    int planes, height, width;
+    int tiles;
+    int workers; /* the blocks that share the tiles of the same channels */
+    divisor_t slabs;
+} tiling_t;
+
+typedef struct {
+    view_t filter; /* with the result's channels on the second axis, and the source's on the third */
+    void *packed;
+    int groups, words;
+} pack_filter_params_t;
+
+typedef struct {
+    epilogue_params_t epilogue;
+    pixels_t source;
+    tiling_t tiling;
+    const void *packed;
+    view_t filter;
+} convolve_params_t;
+
+typedef struct {
+    epilogue_params_t epilogue;
+    pixels_t x, dy;
+    tiling_t tiling;
+    long long slice_stride;
+} correlate_params_t;
+
+#endif
