@@ -61,6 +61,17 @@ template <typename T> CKD_DEVICE void keep_in_register([[maybe_unused]] T &value
 #endif
 }
 
+// The kernel's parameters, read where they are used. AMD's compiler reads those passed by value at the start,
+// and then runs out of scalar registers.
+template <typename Params> CKD_DEVICE const Params &read_on_demand([[maybe_unused]] const Params &params) {
+#if CKD_AMD && !defined(CKD_SIMULATOR)
+    return *(const Params *)(const __attribute__((address_space(4))) Params *)
+        __builtin_amdgcn_kernarg_segment_ptr();
+#else
+    return params;
+#endif
+}
+
 // AMD's scheduler moves no instruction past this. Left alone, it delays loads to save registers.
 CKD_DEVICE void keep_instruction_order() {
 #if CKD_AMD && !defined(CKD_SIMULATOR) && __clang_major__ >= 15

@@ -114,7 +114,7 @@ static void measure(gemm_t *gemm) {
         int64_t stride = problem->stride[axis], length = input[AXIS_D + axis];
         bool phased = problem->op == OP_BWD_DATA;
         gemm->has_phases |= phased && stride > 1;
-        gemm->phase_counts[axis] = !phased ? 1 : stride < length ? stride : length;
+        gemm->phase_counts[axis] = phased ? smaller_of(stride, length) : 1;
         gemm->pixels[axis] = phased ? divide_up(length, stride) : output[AXIS_D + axis];
         gemm->taps[axis] = divide_up(filter[AXIS_D + axis], phased ? tap_period(problem, axis) : 1);
         gemm->phases *= gemm->phase_counts[axis];
@@ -130,6 +130,23 @@ static void measure(gemm_t *gemm) {
     gemm->depth = sums_pixels ? pixels : taps * gemm->channels;
 }
 
+/* With a margin for indices that overhang the last tile, and for the sum of two coordinates. */
+static bool needs_wide_indices(const gemm_t *gemm) {
+    const problem_t *problem = &gemm->problem;
+    const double most = INT_MAX / 2.0;
+    bool wide = (double)gemm->rows > most || (double)gemm->columns > most || (double)gemm->depth > most;
+    for (int axis = 0; axis < SPATIAL_AXES; axis++) {
+        double stride = (double)problem->stride[axis];
+        /* An overhanging depth makes the outermost tap too large by up to a ring's depth. */
+        double taps = (double)problem->tensors[filter_slot(problem->op)].lengths[AXIS_D + axis] + 4096;
+        wide |= (double)(gemm->pixels[axis] + 1) * stride + taps * (double)problem->dilation[axis] +
+                    (double)problem->pad_left[axis] >
+                most;
+        wide |= gemm->has_phases && stride * stride > most;
+    }
+    return wide;
+}
+
 void gemm_init(gemm_t *gemm, const problem_t *problem, const target_t *target, bool packed) {
     *gemm = (gemm_t){
         .problem = *problem,
@@ -140,7 +157,7 @@ void gemm_init(gemm_t *gemm, const problem_t *problem, const target_t *target, b
     for (int i = 0; i < OPERANDS; i++) {
         gemm->operands[i] = gemm->problem.tensors[gemm->slots[i]];
         int size = stored_size(gemm->operands[i].type, target);
-        gemm->stored_size = size > gemm->stored_size ? size : gemm->stored_size;
+        gemm->stored_size = (int)larger_of(size, gemm->stored_size);
     }
     int widest = MAX_ALIGNMENT / gemm->stored_size;
     if (packed)
@@ -148,4 +165,5 @@ void gemm_init(gemm_t *gemm, const problem_t *problem, const target_t *target, b
     for (int i = 0; i < OPERANDS; i++)
         gemm->widths[i] = load_width(&gemm->operands[i], widest);
     measure(gemm);
+    gemm->wide_indices = needs_wide_indices(gemm);
 }

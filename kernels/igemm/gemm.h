@@ -24,6 +24,7 @@ typedef struct {
     int64_t channels; /* of the gathered operand */
     int64_t pixels[SPATIAL_AXES], taps[SPATIAL_AXES], phase_counts[SPATIAL_AXES]; /* within one phase */
     bool has_phases;
+    bool wide_indices; /* 64 bits */
 } gemm_t;
 
 /* If `packed`, an operand that cannot be read 16 bytes at a time is replaced by a copy that can. */

@@ -152,7 +152,7 @@ CKD_KERNEL(threads, CKD_MIN_BLOCKS) igemm(CKD_PARAMS(igemm_params_t) given) {
     params.b.data = given.b.data;
     params.epilogue.result.data = given.epilogue.result.data;
 #else
-    const igemm_params_t &params = given;
+    const igemm_params_t &params = read_on_demand(given);
 #endif
     const index_t block = (index_t)block_id(1) * IGEMM_GRID_WIDTH + block_id(0);
     if (block >= (index_t)params.blocks)

@@ -23,33 +23,33 @@ typedef struct {
     int16_t waves_down, waves_across, waves_deep;
     int16_t stages; /* where copies run in the background; two otherwise */
     int units;
-    bool any_width; /* has registers to spare for loads narrower than 16 bytes, and for 64-bit indices */
 } tile_t;
 
 static const tile_t tiles[] = {
-    {256, 128, 64, 2, 2, 1, 2, MFMA, false},
-    {128, 256, 64, 2, 2, 1, 2, MFMA, false},
-    {256, 128, 64, 4, 2, 1, 4, MMA, false},
-    {128, 128, 128, 2, 2, 1, 3, MFMA | MMA, false},
-    {128, 128, 64, 2, 2, 1, 2, MFMA, false},
-    {128, 128, 64, 2, 4, 1, 3, WMMA | FMA, false},
-    {256, 64, 64, 4, 1, 1, 4, MFMA | MMA, false},
-    {128, 64, 64, 2, 2, 1, 4, ANY, false},
-    {64, 128, 64, 2, 2, 1, 4, ANY, false},
-    {64, 64, 128, 2, 2, 1, 3, MFMA | MMA | WMMA, false},
-    {64, 64, 64, 2, 2, 1, 4, ANY, true},
-    {128, 32, 64, 4, 1, 1, 4, ANY, false},
-    {32, 128, 64, 1, 4, 1, 4, ANY, false},
-    {64, 32, 64, 2, 2, 1, 4, ANY, true},
-    {32, 64, 64, 2, 2, 1, 4, ANY, true},
-    {64, 16, 64, 4, 1, 1, 4, ANY, true},
-    {16, 64, 64, 1, 4, 1, 4, ANY, true},
-    {16, 16, 128, 1, 1, 2, 4, ANY, true},
+    {256, 128, 64, 2, 2, 1, 2, MFMA},
+    {128, 256, 64, 2, 2, 1, 2, MFMA},
+    {256, 128, 64, 4, 2, 1, 4, MMA},
+    {128, 128, 128, 2, 2, 1, 3, MFMA | MMA},
+    {128, 128, 64, 2, 2, 1, 2, MFMA},
+    {128, 128, 64, 2, 4, 1, 3, WMMA | FMA},
+    {256, 64, 64, 4, 1, 1, 4, MFMA | MMA},
+    {128, 64, 64, 2, 2, 1, 4, ANY},
+    {64, 128, 64, 2, 2, 1, 4, ANY},
+    {64, 64, 128, 2, 2, 1, 3, MFMA | MMA | WMMA},
+    {64, 64, 64, 2, 2, 1, 4, ANY},
+    {128, 32, 64, 4, 1, 1, 4, ANY},
+    {32, 128, 64, 1, 4, 1, 4, ANY},
+    {64, 32, 64, 2, 2, 1, 4, ANY},
+    {32, 64, 64, 2, 2, 1, 4, ANY},
+    {32, 32, 64, 2, 2, 1, 4, ANY}, /* fits the registers of any problem */
+    {64, 16, 64, 4, 1, 1, 4, ANY},
+    {16, 64, 64, 1, 4, 1, 4, ANY},
+    {16, 16, 128, 1, 1, 2, 4, ANY},
     /* For results too small to occupy the device: the waves share the sum. */
-    {64, 64, 128, 2, 2, 2, 5, MMA, false},
-    {64, 32, 256, 2, 1, 4, 5, MMA, false},
-    {32, 64, 256, 1, 2, 4, 5, MMA, false},
-    {32, 32, 256, 1, 1, 4, 5, MMA | MFMA | WMMA, false},
+    {64, 64, 128, 2, 2, 2, 5, MMA},
+    {64, 32, 256, 2, 1, 4, 5, MMA},
+    {32, 64, 256, 1, 2, 4, 5, MMA},
+    {32, 32, 256, 1, 1, 4, 5, MMA | MFMA | WMMA},
 };
 
 enum { TILE_COUNT = sizeof tiles / sizeof *tiles };
@@ -86,23 +86,22 @@ static double workspace_allowed(const gemm_t *gemm) {
            (double)tensor_extent(&tensors[result_slot(gemm->problem.op)]);
 }
 
-static bool needs_spare_registers(const gemm_t *gemm) {
-    const int64_t huge = 1 << 30;
-    return (gemm->widths[OPERAND_A] < gemm->widths[OPERAND_B] ? gemm->widths[OPERAND_A]
-                                                              : gemm->widths[OPERAND_B]) *
-                   gemm->stored_size <
-               8 ||
-           gemm->rows >= huge || gemm->columns >= huge || gemm->depth >= huge;
+/* Each load keeps an address, and coordinates, in registers beside the sums. */
+static bool fits_registers(const igemm_config_t *config, const gemm_t *gemm, const target_t *target) {
+    int threads = igemm_threads(config, target);
+    int sums = config->rows * config->columns * config->waves_deep / threads;
+    int loads = (config->rows / gemm->widths[OPERAND_A] + config->columns / gemm->widths[OPERAND_B]) *
+                config->depth / threads;
+    if (gemm->wide_indices)
+        return sums <= 32 && loads <= 16;
+    return loads <= (sums <= 32 ? 24 : 16);
 }
 
 static igemm_config_t config_of(const tile_t *tile, const gemm_t *gemm, const target_t *target, bool packed) {
-    int depth = tile->depth_bytes / gemm->stored_size;
-    while (depth / 2 >= gemm->depth && depth * gemm->stored_size > 32 * tile->waves_deep)
-        depth /= 2;
-    return (igemm_config_t){
+    igemm_config_t config = {
         .rows = tile->rows,
         .columns = tile->columns,
-        .depth = (int16_t)depth,
+        .depth = (int16_t)(tile->depth_bytes / gemm->stored_size),
         .waves_down = tile->waves_down,
         .waves_across = tile->waves_across,
         .waves_deep = tile->waves_deep,
@@ -111,6 +110,10 @@ static igemm_config_t config_of(const tile_t *tile, const gemm_t *gemm, const ta
         .slices = 1,
         .packed = packed,
     };
+    while ((config.depth / 2 >= gemm->depth || !fits_registers(&config, gemm, target)) &&
+           config.depth * gemm->stored_size > 32 * config.waves_deep)
+        config.depth /= 2;
+    return config;
 }
 
 static void keep_cheaper(offer_t *best, const offer_t *offer) {
@@ -142,7 +145,7 @@ static void price_splits(market_t *market, offer_t *best, igemm_config_t config,
         price(market, best, &config, gemm, target);
         for (int blocks_each = 1; blocks_each <= 8; blocks_each++) {
             int64_t slices = (int64_t)blocks_each * target->processors / (tile_count * cluster);
-            config.slices = (int32_t)(slices < steps / cluster ? slices : steps / cluster);
+            config.slices = (int32_t)smaller_of(slices, steps / cluster);
             if (config.slices > 1)
                 price(market, best, &config, gemm, target);
         }
@@ -151,9 +154,9 @@ static void price_splits(market_t *market, offer_t *best, igemm_config_t config,
 
 static void price_tiles(market_t *market, const gemm_t *gemm, const target_t *target, bool packed) {
     for (const tile_t *tile = tiles; tile < tiles + TILE_COUNT; tile++) {
-        if (!(tile->units >> gemm->unit & 1) || (needs_spare_registers(gemm) && !tile->any_width))
-            continue;
         igemm_config_t config = config_of(tile, gemm, target, packed);
+        if (!(tile->units >> gemm->unit & 1) || !fits_registers(&config, gemm, target))
+            continue;
         offer_t best = {0};
         if (gemm->problem.split_k > 0) {
             config.slices = gemm->problem.split_k;
@@ -174,7 +177,7 @@ static int compare_offers(const void *left, const void *right) {
 /* Few where another family is sure to win: those for narrow groups, and Hopper's own on large layers. */
 static int offer_limit(const gemm_t *gemm, const target_t *target) {
     const int64_t *filter = gemm->problem.tensors[filter_slot(gemm->problem.op)].lengths;
-    int64_t narrowest = filter[AXIS_N] < filter[AXIS_C] ? filter[AXIS_N] : filter[AXIS_C];
+    int64_t narrowest = smaller_of(filter[AXIS_N], filter[AXIS_C]);
     double flops =
         2.0 * (double)gemm->rows * (double)gemm->columns * (double)gemm->depth * (double)gemm->groups;
     if (narrowest < 8 && gemm->groups > 1)

@@ -9,8 +9,7 @@
 enum { OTHER_AXIS = 3, LONGEST_RUN = 8, SUM_SIZE = 4 };
 
 static int ring_bytes(const igemm_config_t *config, const gemm_t *gemm) {
-    int64_t steps = igemm_steps(config, gemm);
-    int stages = steps < config->stages ? (int)steps : config->stages;
+    int stages = (int)smaller_of(igemm_steps(config, gemm), config->stages);
     return stages * (config->rows + config->columns) * config->depth * gemm->stored_size;
 }
 
@@ -21,7 +20,7 @@ static int tile_sum_bytes(const igemm_config_t *config) {
 /* The sums leave through the ring's memory, in as many passes as keep them from needing more. */
 static int pass_count(const igemm_config_t *config, const gemm_t *gemm) {
     const int negligible_bytes = 20 << 10;
-    int room = ring_bytes(config, gemm) > negligible_bytes ? ring_bytes(config, gemm) : negligible_bytes;
+    int room = (int)larger_of(ring_bytes(config, gemm), negligible_bytes);
     int passes = 1;
     while (config->cluster == 1 && config->waves_deep * tile_sum_bytes(config) > room * passes &&
            config->rows / config->waves_down / passes % 32 == 0)
@@ -103,7 +102,7 @@ static void fill_phases(igemm_params_t *params, const gemm_t *gemm, int axis) {
         .stride = make_divisor(problem->stride[axis]),
         .gcd = make_divisor(gcd),
         .period = make_divisor(period),
-        .fewer_taps = make_divisor(gemm->taps[axis] > 1 ? gemm->taps[axis] - 1 : 1),
+        .fewer_taps = make_divisor(larger_of(gemm->taps[axis] - 1, 1)),
         .filter_length = (int)gemm->operands[OPERAND_B].lengths[AXIS_D + axis],
         .result_length = (int)problem->tensors[SLOT_DX].lengths[AXIS_D + axis],
         .pad = problem->pad_left[axis],
@@ -130,24 +129,6 @@ static void fill_axes(igemm_params_t *params, const gemm_t *gemm) {
         if (gemm->has_phases)
             fill_phases(params, gemm, axis);
     }
-}
-
-/* With a margin for indices that overhang the last tile, and for the sum of two coordinates. */
-static bool needs_wide_indices(const gemm_t *gemm, int64_t blocks) {
-    const problem_t *problem = &gemm->problem;
-    const double most = INT_MAX / 2.0;
-    bool wide = (double)gemm->rows > most || (double)gemm->columns > most || (double)gemm->depth > most ||
-                (double)blocks > most;
-    for (int axis = 0; axis < SPATIAL_AXES; axis++) {
-        double stride = (double)problem->stride[axis];
-        /* An overhanging depth makes the outermost tap too large by up to a ring's depth. */
-        double taps = (double)problem->tensors[filter_slot(problem->op)].lengths[AXIS_D + axis] + 4096;
-        wide |= (double)(gemm->pixels[axis] + 1) * stride + taps * (double)problem->dilation[axis] +
-                    (double)problem->pad_left[axis] >
-                most;
-        wide |= gemm->has_phases && stride * stride > most;
-    }
-    return wide;
 }
 
 static void define_tile(launch_t *launch, const igemm_config_t *config, const gemm_t *gemm) {
@@ -187,7 +168,7 @@ static void plan_operands(launch_t *launch, const igemm_config_t *config, const 
     launch_define(launch, "CKD_STEP_IN_ONE_TAP",
                   !sums_pixels && problem->spatial_rank > 0 && gemm->channels % config->depth == 0);
     launch_define(launch, "CKD_WIDE_OFFSETS", params->a.size > INT_MAX || params->b.size > INT_MAX);
-    launch_define(launch, "CKD_WIDE_INDICES", needs_wide_indices(gemm, params->blocks));
+    launch_define(launch, "CKD_WIDE_INDICES", gemm->wide_indices || params->blocks > INT_MAX / 2);
 }
 
 static void plan_result(launch_t *launch, const igemm_config_t *config, const gemm_t *gemm,
@@ -220,7 +201,7 @@ static void plan_grid(launch_t *launch, const igemm_config_t *config, const gemm
     params->channels = make_divisor(gemm->channels);
     params->cluster_shift = __builtin_ctz(config->cluster);
 
-    launch->grid[0] = params->blocks < IGEMM_GRID_WIDTH ? params->blocks : IGEMM_GRID_WIDTH;
+    launch->grid[0] = smaller_of(params->blocks, IGEMM_GRID_WIDTH);
     launch->grid[1] = divide_up(params->blocks, IGEMM_GRID_WIDTH);
     launch->threads = igemm_threads(config, target);
     launch->cluster = config->cluster;
