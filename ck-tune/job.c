@@ -32,14 +32,18 @@ static void show_trials(void *context, const ckd_progress_t *progress) {
     progress_within_job(progress->done, progress->total);
 }
 
+static bool asks_for_survey(const options_t *options) {
+    return options->all || options->instances[0] || options->first > 0;
+}
+
 static ckd_options_t tuning_options(const options_t *options) {
-    bool chosen = options->instances[0];
     return (ckd_options_t){.size = sizeof(ckd_options_t),
-                           .instance = chosen ? options->instances : NULL,
+                           .instance = options->instances[0] ? options->instances : NULL,
+                           .first = options->first,
                            .policy = options->policy,
                            .budget_ms = options->budget_ms,
                            .retune = options->retune,
-                           .survey = options->all || chosen ? CKD_SURVEY_TIME : CKD_NO_SURVEY,
+                           .survey = asks_for_survey(options) ? CKD_SURVEY_TIME : CKD_NO_SURVEY,
                            .seed = options->seed,
                            .progress = progress_is_shown() ? show_trials : NULL};
 }
@@ -257,7 +261,7 @@ void job_run(runner_t *runner, const job_t *job, outcome_t *outcome) {
             run_on_tensors(&trial, plan);
         ckd_release_plan(runner->session->ckd, plan);
     }
-    count_failed_instances(outcome, options->all || options->instances[0]);
+    count_failed_instances(outcome, asks_for_survey(options));
     verifier_close(&trial.verifier);
     tensors_close(&trial.tensors);
     free(read);

@@ -37,6 +37,7 @@ static const char usage[] =
     "  --verify          check the result against the float64 reference\n"
     "  --all             time, and with --verify check, every supporting instance\n"
     "  --instance NAME   only instances with this name or prefix; stores nothing. May be repeated\n"
+    "  --first N         only the N most promising instances; stores nothing\n"
     "  --pass LIST       fwd, bwd_data, bwd_weight, bn_train, bn_infer, bn_bwd or all,\n"
     "                    instead of each line's own\n"
     "  --retune          ignore a stored record\n"
@@ -73,6 +74,7 @@ enum { TUNE = 1 << ACTION_TUNE, STATUS = 1 << ACTION_STATUS, DB = 1 << ACTION_DB
     X(RETUNE, "retune", false, TUNE)                                                                         \
     X(PASS, "pass", true, TUNE)                                                                              \
     X(INSTANCE, "instance", true, TUNE)                                                                      \
+    X(FIRST, "first", true, TUNE)                                                                            \
     X(POLICY, "policy", true, TUNE)                                                                          \
     X(BUDGET, "budget", true, TUNE)                                                                          \
     X(SEED, "seed", true, TUNE)                                                                              \
@@ -188,6 +190,10 @@ static bool take_value(option_t option, const char *text, options_t *options, fa
     case OPTION_SEED:
         parsed = parse_integer(option, text, 0, UINT32_MAX, &number, failure);
         options->seed = (uint32_t)number;
+        return parsed;
+    case OPTION_FIRST:
+        parsed = parse_integer(option, text, 1, 100000, &number, failure);
+        options->first = (int)number;
         return parsed;
     case OPTION_UNUSED:
         parsed = parse_integer(option, text, 1, 100000, &number, failure);

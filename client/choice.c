@@ -29,6 +29,8 @@ static void pack_options(packer_t *packer, const ckd_options_t *options) {
         pack_int(packer, "budget_ms", options->budget_ms);
     if (options->limit_workspace)
         pack_int(packer, "max_workspace", options->max_workspace);
+    if (options->first)
+        pack_int(packer, "first", options->first);
     if (options->seed)
         pack_int(packer, "seed", options->seed);
     pack_flag(packer, "retune", options->retune);

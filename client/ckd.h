@@ -272,6 +272,9 @@ typedef struct {
     int64_t max_workspace;
     ckd_survey_t survey;
     uint32_t seed; /* of the data that instances are checked on */
+    /* A survey stores nothing if it is narrowed: to the names or prefixes in `instance`, with spaces between
+     * them, or to this many of the most promising. */
+    int first;
     /* Called on the caller's thread. It may call ckd_interrupt, but nothing else on this connection. */
     void (*progress)(void *context, const ckd_progress_t *progress);
     void *context;

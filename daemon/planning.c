@@ -16,6 +16,7 @@ static void read_options(planning_t *planning, fields_t *fields) {
     field_text(fields, "instance", options->instance, sizeof options->instance);
     options->policy = field_choice(fields, "policy", policy_names, POLICY_COUNT, TUNE_WAIT);
     options->survey = field_choice(fields, "survey", survey_names, SURVEY_KINDS, SURVEY_NONE);
+    options->first = (int)field_int(fields, "first", 0, INT32_MAX, 0);
     options->retune = field_bool(fields, "retune", false);
     options->budget_seconds = (double)field_int(fields, "budget_ms", 0, INT32_MAX, 0) / 1000;
     options->seed = (uint64_t)field_int(fields, "seed", 0, INT64_MAX, 0);
@@ -234,7 +235,7 @@ static void pack_survey(packer_t *packer, const choice_t *choice) {
 void planning_pack(const planning_t *planning, packer_t *packer) {
     const choice_t *choice = &planning->choice;
     const plan_t *plan = planning->plan;
-    bool was_timed = choice->source == CHOICE_TUNED || choice->source == CHOICE_DB;
+    bool was_timed = choice->tried > 0 || choice->source == CHOICE_DB;
     pack_key(packer, &plan->problem);
     pack_text(packer, "instance", plan->program ? choice->instance : "");
     pack_int(packer, "workspace", workspace_needed(plan));

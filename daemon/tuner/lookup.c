@@ -104,7 +104,7 @@ static bool ranks_any(const tuning_record_t *record, const instance_list_t *list
 }
 
 void lookup_run(const question_t *question, lookup_t *lookup) {
-    if (question->options.instance[0]) {
+    if (question->options.instance[0] && !question_is_partial(question)) {
         answer_by_name(question, lookup);
         return;
     }
@@ -142,7 +142,8 @@ void lookup_prefetch(const question_t *question) {
     failure_t ignored;
     if (question_instances(question, &list, &candidates, &ignored)) {
         tuning_record_t *record = question->options.retune ? NULL : question_record(question);
-        const char *only = question->options.instance[0]                    ? question->options.instance
+        bool named = question->options.instance[0] && !question_is_partial(question);
+        const char *only = named                                            ? question->options.instance
                            : record && !record_is_stale(record, candidates) ? record->ranks[0].instance
                                                                             : NULL;
         const instance_t *instance = only ? instance_named(&list, only) : NULL;

@@ -52,6 +52,36 @@ void question_free(question_t *question) {
     free(question->key);
 }
 
+bool question_is_partial(const question_t *question) {
+    const tune_options_t *options = &question->options;
+    return options->survey != SURVEY_NONE && (options->instance[0] || options->first > 0);
+}
+
+/* A word that is some instance's whole name stands for that one alone. */
+static bool is_chosen(const char *name, const char *choices, const instance_list_t *all) {
+    char words[INSTANCE_NAME_SIZE], *rest = words;
+    snprintf(words, sizeof words, "%s", choices);
+    for (const char *word; (word = strsep(&rest, " "));)
+        if (instance_named(all, word) ? strcmp(name, word) == 0 : strncmp(name, word, strlen(word)) == 0)
+            return true;
+    return false;
+}
+
+static bool keep_chosen(const tune_options_t *options, instance_list_t *list, failure_t *failure) {
+    bool *chosen = new_zeroed(list->count, sizeof *chosen);
+    for (int i = 0; i < list->count; i++)
+        chosen[i] = is_chosen(list->items[i].name, options->instance, list);
+    int offered = list->count;
+    list->count = 0;
+    for (int i = 0; i < offered && (options->first == 0 || list->count < options->first); i++)
+        if (chosen[i])
+            list->items[list->count++] = list->items[i];
+    free(chosen);
+    return list->count > 0 || FAIL(failure, STATUS_NOT_FOUND,
+                                   "instance: none of the %d that support this problem starts with \"%s\"",
+                                   offered, options->instance);
+}
+
 bool question_instances(const question_t *question, instance_list_t *list, uint64_t *hash,
                         failure_t *failure) {
     *list = catalog_list(&question->problem, question->target);
@@ -62,7 +92,7 @@ bool question_instances(const question_t *question, instance_list_t *list, uint6
         if (!vitals_is_set_aside(question->services->vitals, list->items[i].name, question->hash))
             list->items[list->count++] = list->items[i];
     if (list->count > 0)
-        return true;
+        return !question_is_partial(question) || keep_chosen(&question->options, list, failure);
     return offered > 0
                ? FAIL(failure, STATUS_DEVICE, "every instance for this problem has faulted, and is set aside")
                : FAIL(failure, STATUS_UNSUPPORTED, "no instance supports this problem on %s",

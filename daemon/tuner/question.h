@@ -40,6 +40,8 @@ uint64_t key_hash(const char *key); /* never 0 */
  * frees the list. Fails if it is empty. */
 bool question_instances(const question_t *question, instance_list_t *list, uint64_t *hash,
                         failure_t *failure);
+/* A survey of only some instances, whose winner is therefore not stored. */
+bool question_is_partial(const question_t *question);
 const instance_t *instance_named(const instance_list_t *list, const char *name);
 
 /* These touch the disk. The caller frees the records. */

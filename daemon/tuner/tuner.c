@@ -125,9 +125,10 @@ static void on_job_ended(void *context, const outcome_t *outcome) {
 /* The first rank whose workspace the ticket allows; no program if there is none. */
 static choice_t choose_rank(const question_t *question, const tuning_t *tuning) {
     choice_t choice = {.problem_hash = question->hash,
-                       .source = tuning->rechecked   ? CHOICE_DB
-                                 : tuning->tried > 0 ? CHOICE_TUNED
-                                                     : CHOICE_PREDICTED,
+                       .source = question_is_partial(question) ? CHOICE_NAMED
+                                 : tuning->rechecked           ? CHOICE_DB
+                                 : tuning->tried > 0           ? CHOICE_TUNED
+                                                               : CHOICE_PREDICTED,
                        .tried = tuning->tried,
                        .stored = tuning->stored || tuning->rechecked,
                        .stale = tuning->rechecked || (tuning->tried > 0 && tuning->incomplete),

@@ -26,7 +26,8 @@ typedef struct {
     tune_policy_t policy;
     bool retune;                       /* ignore a record, and wait for a tuning whatever the policy */
     survey_t survey;                   /* implies retune */
-    char instance[INSTANCE_NAME_SIZE]; /* this one, neither timed nor checked */
+    char instance[INSTANCE_NAME_SIZE]; /* this one, neither timed nor checked; a survey's names or prefixes */
+    int first;                         /* a survey takes only so many, the most promising */
     double budget_seconds;             /* after which no further instance is tried */
     bool cap_workspace;
     int64_t workspace_limit;

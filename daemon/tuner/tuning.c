@@ -420,7 +420,8 @@ static bool hold_contest(contest_t *contest, scratch_t *scratch, failure_t *fail
     report_failures(contest);
     if (survey != SURVEY_NONE)
         list_entries(contest);
-    if (tuning->rank_count > 0 && !tuning->rechecked && survey != SURVEY_CHECK)
+    if (tuning->rank_count > 0 && !tuning->rechecked && survey != SURVEY_CHECK &&
+        !question_is_partial(contest->question))
         store(contest);
     if (tuning->rank_count > 0 || survey != SURVEY_NONE)
         return true;
