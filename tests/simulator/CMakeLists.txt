@@ -35,3 +35,13 @@ foreach(file compiler/builtins.hip compiler/clang.in compiler/instrument.awk mac
 endforeach()
 configure_file(compiler/clang.in ${CKD_SIMULATOR_FOLDER}/clang @ONLY)
 configure_file(simulate.in ${CKD_SIMULATOR_FOLDER}/simulate @ONLY)
+
+foreach(target gfx90a gfx942 gfx1100 gfx1201 sm_80)
+  ckd_python_test(simulator_${target} test_families.py -k ${target})
+endforeach()
+# Only the full run has cases for the other three targets.
+ckd_python_test(simulator_other_targets test_families.py -k "gfx908 or gfx950 or gfx1030 or has_cases")
+get_directory_property(long_tests TESTS)
+set_tests_properties(${long_tests} PROPERTIES TIMEOUT 14400)
+ckd_python_test(simulator_mistakes test_mistakes.py)
+ckd_python_test(simulator_groups test_groups.py)

@@ -1,0 +1,67 @@
+"""The simulator catches what it is for: each test plants one mistake in the sources, on their way to the compiler."""
+
+import pytest
+from simulated import COMPILER, verify
+
+PROBLEM = "convfp16 --layout NHWC -n 2 -c 32 -k 32 -H 7 -W 5 -y 3 -x 3 -p 1 -q 1 -F 1"
+
+
+@pytest.fixture
+def with_mistake(start_daemon, tmp_path):
+    def run(target, right, wrong):
+        compiler = tmp_path / "clang"
+        compiler.write_text(
+            f"""#!/bin/bash
+for word; do
+    if [[ $word == *.hip ]]; then
+        text=$(<"$word")
+        [[ $text != *{right!r}* ]] || touch {tmp_path}/planted
+        printf '%s\\n' "${{text//{right!r}/{wrong!r}}}" >"$word"
+    fi
+done
+exec {COMPILER} "$@"
+"""
+        )
+        compiler.chmod(0o755)
+        environment = {"CKD_SIMULATOR_COMPILER": str(compiler)}
+        daemon = start_daemon("--cache", tmp_path / "cache", simulate=target, env=environment)
+        daemon.expects_restarts = True
+        status, results = verify(daemon, PROBLEM, "igemm", "--first", "1")
+        assert (tmp_path / "planted").exists(), "the sources no longer have the text to replace"
+        return status, results, daemon.log
+
+    return run
+
+
+def test_no_mistake_passes(with_mistake):
+    status, results, log = with_mistake("gfx942", "lane % 16", "(lane & 15)")
+    assert status == 0 and results[0]["verified"] and "simulator:" not in log
+
+
+@pytest.mark.parametrize(
+    "target, right, wrong",
+    [
+        ("gfx942", "sum_count * (lane / 16) + sum", "sum_count * (lane / 16 ^ 1) + sum"),
+        ("gfx1100", "2 * sum + lane / 16", "sum + lane / 16 * 8"),
+    ],
+    ids=["gfx942", "gfx1100"],
+)
+def test_wrong_lane_mapping(with_mistake, target, right, wrong):
+    status, results, log = with_mistake(target, right, wrong)
+    assert status == 1 and "reference" in results[0]["error"], results
+    assert "simulator:" not in log
+
+
+@pytest.mark.parametrize(
+    "right, wrong, report",
+    [
+        ("__builtin_amdgcn_s_barrier();", "", "missing barrier"),
+        ("(T *)simulator_shared_memory()", "(T *)((char *)simulator_shared_memory() + 2)", "misaligned address"),
+        ("<= size ? *(const Value *)(data + offset)", "? *(const Value *)(data + offset)", "out of bounds"),
+    ],
+    ids=["missing_barrier", "misaligned_address", "out_of_bounds"],
+)
+def test_fault(with_mistake, right, wrong, report):
+    status, results, log = with_mistake("gfx90a", right, wrong)
+    assert status == 1 and not results[0].get("verified")
+    assert report in log
