@@ -132,7 +132,8 @@ CKD_DEVICE void store_slice(const correlate_params_t &params, wave_sums_t &sums,
     }
 }
 
-CKD_KERNEL(threads, CKD_RESIDENT_BLOCKS) grouped_correlate(CKD_PARAMS(correlate_params_t) params) {
+CKD_KERNEL(threads, CKD_RESIDENT_BLOCKS) grouped_correlate(CKD_PARAMS(correlate_params_t) given) {
+    const correlate_params_t &params = read_on_demand(given);
     constexpr int tap_parts = along_w::taps / CKD_BLOCK_TAPS;
     const tiling_t &tiling = params.tiling;
     const int team = wave_id() / team_waves, member = wave_id() % team_waves;

@@ -26,6 +26,11 @@ set_target_properties(simulated_amdhip64 simulated_nvrtc PROPERTIES LIBRARY_OUTP
                                                                     ${CKD_SIMULATOR_FOLDER})
 add_custom_target(simulator DEPENDS simulated_amdhip64 simulated_nvrtc)
 
+add_executable(simulated_example ${PROJECT_SOURCE_DIR}/examples/convolve.c)
+target_compile_definitions(simulated_example PRIVATE USE_HIP)
+target_link_libraries(simulated_example PRIVATE ckd::static simulated_amdhip64)
+set_target_properties(simulated_example PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CKD_SIMULATOR_FOLDER})
+
 # Cached kernels are only good for the stand-in compiler that built them.
 set(CKD_SIMULATOR_VERSION "")
 foreach(file compiler/builtins.hip compiler/clang.in compiler/instrument.awk machine/abi.h)
@@ -45,3 +50,4 @@ get_directory_property(long_tests TESTS)
 set_tests_properties(${long_tests} PROPERTIES TIMEOUT 14400)
 ckd_python_test(simulator_mistakes test_mistakes.py)
 ckd_python_test(simulator_groups test_groups.py)
+ckd_python_test(simulator_sharing_gfx942 test_sharing.py)
