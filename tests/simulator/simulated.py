@@ -19,6 +19,15 @@ def cases_of(family):
 
 def verify(daemon, problem, family, *options):
     """Checks a family's instances on each pass of a problem. Returns ck-tune's exit status and objects."""
-    command = [BUILD / "bin/ck-tune", "--json", "--all", "--verify", "--instance", f"{family}:", *options, "-"]
+    command = [
+        BUILD / "bin/ck-tune",
+        "--json",
+        "--all",
+        "--verify",
+        "--instance",
+        f"{family}:",
+        *options,
+        "-",
+    ]
     done = subprocess.run(command, input=problem, env=daemon.env, stdout=subprocess.PIPE, text=True)
     return done.returncode, [json.loads(line) for line in done.stdout.splitlines()]

@@ -48,7 +48,7 @@ def test_no_mistake_passes(with_mistake):
 )
 def test_wrong_lane_mapping(with_mistake, target, right, wrong):
     status, results, log = with_mistake(target, right, wrong)
-    assert status == 1 and "reference" in results[0]["error"], results
+    assert status == 1 and "elements are wrong" in results[0]["error"], results
     assert "simulator:" not in log
 
 
@@ -56,7 +56,11 @@ def test_wrong_lane_mapping(with_mistake, target, right, wrong):
     "right, wrong, report",
     [
         ("__builtin_amdgcn_s_barrier();", "", "missing barrier"),
-        ("(T *)simulator_shared_memory()", "(T *)((char *)simulator_shared_memory() + 2)", "misaligned address"),
+        (
+            "(T *)simulator_shared_memory()",
+            "(T *)((char *)simulator_shared_memory() + 2)",
+            "misaligned address",
+        ),
         ("<= size ? *(const Value *)(data + offset)", "? *(const Value *)(data + offset)", "out of bounds"),
     ],
     ids=["missing_barrier", "misaligned_address", "out_of_bounds"],
