@@ -1,6 +1,6 @@
 """Every portable family gives the reference's results on every simulated target.
 
-Each target takes one of a family's cases and the most promising instance; with CKD_FULL_TESTS=1, all of both.
+A target takes every third case and the most promising instance; with CKD_FULL_TESTS=1, all of both.
 """
 
 import pytest
@@ -8,7 +8,7 @@ from simulated import CASES, FULL, cases_of, verify
 from support.daemon import ROOT, Daemon
 
 TARGETS = ["gfx942", "gfx1100", "gfx90a", "gfx1201", "sm_80", "gfx950", "gfx908", "gfx1030"]
-SAMPLED_TARGETS = 5
+SAMPLED_TARGETS, STRIDE = 5, 3
 FAMILIES = sorted(path.stem for path in CASES.glob("*.txt"))
 
 
@@ -16,7 +16,7 @@ def sample():
     for turn, target in enumerate(TARGETS if FULL else TARGETS[:SAMPLED_TARGETS]):
         for family in FAMILIES:
             cases = cases_of(family)
-            for index in range(len(cases)) if FULL else [turn % len(cases)]:
+            for index in range(len(cases)) if FULL else range(turn % STRIDE, len(cases), STRIDE):
                 yield pytest.param(target, family, cases[index], id=f"{target}-{family}-{index + 1}")
 
 

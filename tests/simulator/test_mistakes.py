@@ -1,4 +1,4 @@
-"""The simulator catches what it is for: each test plants one mistake in the sources, on their way to the compiler."""
+"""The simulator catches what it is for: each test plants a mistake in a source on its way to the compiler."""
 
 import pytest
 from simulated import COMPILER, verify
