@@ -1,0 +1,94 @@
+"""The benchmark's way to the daemon: libckd shares the memory, and requests go in their wire form."""
+
+import contextlib
+import ctypes
+import os
+import subprocess
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import msgpack
+
+
+class CkdError(Exception):
+    pass
+
+
+class Reference(ctypes.Structure):
+    _fields_ = (("buffer", ctypes.c_uint32), ("offset", ctypes.c_int64))
+
+
+@contextlib.contextmanager
+def private_daemon(build: Path, device: str, db: Path | None) -> Iterator[str]:
+    """Yields its socket. With no `db` it starts from an empty one."""
+    with tempfile.TemporaryDirectory(prefix="ckd") as folder:
+        socket = f"{folder}/socket"
+        ready, announce = os.pipe()
+        options = ["--socket", socket, "--device", device, "--db", str(db or f"{folder}/tuning.db")]
+        command = [str(build / "bin/ckd"), "--private", "--ready-fd", str(announce), *options]
+        with subprocess.Popen(command, pass_fds=[announce], start_new_session=True) as daemon:
+            os.close(announce)
+            try:
+                with open(ready, "rb") as pipe:
+                    if not pipe.readline():
+                        raise CkdError("ckd did not start")
+                yield socket
+            finally:
+                daemon.terminate()
+
+
+class Link:
+    def __init__(self, build: Path, socket: str) -> None:
+        self._library = ctypes.CDLL(str(build / "lib/libckd.so"))
+        self._library.ckd_error.restype = ctypes.c_char_p
+        self._free = ctypes.CDLL(None).free
+        self._ckd = ctypes.c_void_p()
+        self._plans = 0
+        self._check(self._library.ckd_connect(os.fsencode(socket), ctypes.byref(self._ckd)))
+        self.info = self.call("hello", version=1)
+
+    def close(self) -> None:
+        self._library.ckd_disconnect(self._ckd)
+
+    def _check(self, status: int) -> None:
+        if status:
+            raise CkdError(self._library.ckd_error().decode(errors="replace"))
+
+    def call(self, method: str, **parameters: Any) -> dict[str, Any]:
+        packed = msgpack.packb(parameters)
+        reply, size = ctypes.c_void_p(), ctypes.c_size_t()
+        request = (method.encode(), packed, ctypes.c_size_t(len(packed)))
+        self._check(self._library.ckd_call(self._ckd, *request, ctypes.byref(reply), ctypes.byref(size)))
+        result = msgpack.unpackb(ctypes.string_at(reply, size.value))
+        self._free(reply)
+        return result
+
+    @contextlib.contextmanager
+    def plan(self, method: str, **parameters: Any) -> Iterator[dict[str, Any]]:
+        """Yields the reply to `plan` or `sequence`, with the new id under "plan"."""
+        self._plans += 1
+        plan = self._plans
+        reply = self.call(method, plan=plan, **parameters)
+        try:
+            yield {**reply, "plan": plan}
+        finally:
+            with contextlib.suppress(CkdError):  # it is gone already if the worker was replaced
+                self.call("release", plan=plan)
+
+    def share(self, address: int) -> Reference:
+        reference = Reference()
+        self._check(self._library.ckd_import(self._ckd, ctypes.c_void_p(address), ctypes.byref(reference)))
+        return reference
+
+    def release(self, reference: Reference) -> None:
+        self._check(self._library.ckd_release(self._ckd, reference))
+
+    def host_alloc(self, size: int) -> int:
+        pointer = ctypes.c_void_p()
+        self._check(self._library.ckd_host_alloc(ctypes.c_size_t(size), ctypes.byref(pointer)))
+        return pointer.value or 0
+
+    def host_free(self, address: int) -> None:
+        self._library.ckd_host_free(ctypes.c_void_p(address))
