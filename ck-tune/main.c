@@ -5,7 +5,10 @@
 #include "ck-tune/actions.h"
 #include "ck-tune/output/console.h"
 
-static int (*const actions[])(const options_t *) = {[ACTION_TUNE] = act_tune, [ACTION_STATUS] = act_status};
+static int (*const actions[])(const options_t *) = {[ACTION_TUNE] = act_tune,
+                                                    [ACTION_STATUS] = act_status,
+                                                    [ACTION_DB] = act_db,
+                                                    [ACTION_DOCTOR] = act_doctor};
 
 int main(int argc, char **argv) {
     /* A reader that goes away must not keep a private daemon from being ended in good order. */

@@ -214,7 +214,7 @@ static bool belongs_to_problem(option_t option, const char *word, const char *ne
 
 static void add_operand(options_t *options, char *word, bool literal) {
     bool first = options->operand_count == 0 && options->action == ACTION_TUNE && !literal;
-    for (action_t action = ACTION_STATUS; first && action <= ACTION_STATUS; action++)
+    for (action_t action = ACTION_STATUS; first && action <= ACTION_DOCTOR; action++)
         if (strcmp(word, action_names[action]) == 0) {
             options->action = action;
             return;

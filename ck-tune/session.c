@@ -115,7 +115,7 @@ static bool start_private_daemon(session_t *session, const options_t *options, f
     close(ready[0]);
     if (spawned && !serving)
         failure_set(failure, STATUS_CONNECTION,
-                    "the private daemon did not start; 'ck-tune doctor' may say why");
+                    "the private daemon did not start; 'ck-tune doctor' checks this machine");
     return serving;
 }
 

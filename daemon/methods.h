@@ -17,6 +17,10 @@
     X(write, ORDER_AFTER_RUNS)                                                                               \
     X(read, ORDER_AFTER_RUNS)                                                                                \
     X(release, ORDER_AFTER_RUNS)                                                                             \
+    X(db_export, ORDER_IN_TURN)                                                                              \
+    X(db_import, ORDER_IN_TURN)                                                                              \
+    X(db_prune, ORDER_IN_TURN)                                                                               \
+    X(db_check, ORDER_IN_TURN)                                                                               \
     X(hello, ORDER_AT_ONCE)                                                                                  \
     X(status, ORDER_AT_ONCE)                                                                                 \
     X(cancel, ORDER_AT_ONCE)

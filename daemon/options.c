@@ -18,6 +18,8 @@ static const char usage[] =
     "  --device NAME[:N]    hip, cuda, host, gpu (any GPU), or auto (a GPU, else host; the default)\n"
     "  --db PATH            the tuning database (default: tuning.db in $STATE_DIRECTORY, or in\n"
     "                       $XDG_STATE_HOME/ckd)\n"
+    "  --starting-db FILE   exported records to add, where device and kernels match (default: those\n"
+    "                       installed with ckd, unless --db is given)\n"
     "  --max-records N      forget the least recently used tunings past this many (default: 1000000)\n"
     "  --cache DIR          compiled kernels (default: $CKD_CACHE, or kernels/ in $CACHE_DIRECTORY, or in\n"
     "                       $XDG_CACHE_HOME/ckd)\n"
@@ -32,11 +34,25 @@ static const char usage[] =
     "  -h, --help           print this and end\n"
     "  --version            print the release and end\n";
 
-enum { SOCKET = 256, DEVICE, DB, RECORDS, CACHE, CACHE_SIZE, MEMORY, HANG, PRIVATE, READY, VERSION };
+enum {
+    SOCKET = 256,
+    DEVICE,
+    DB,
+    STARTING,
+    RECORDS,
+    CACHE,
+    CACHE_SIZE,
+    MEMORY,
+    HANG,
+    PRIVATE,
+    READY,
+    VERSION
+};
 
 static const struct option long_options[] = {{"socket", required_argument, NULL, SOCKET},
                                              {"device", required_argument, NULL, DEVICE},
                                              {"db", required_argument, NULL, DB},
+                                             {"starting-db", required_argument, NULL, STARTING},
                                              {"max-records", required_argument, NULL, RECORDS},
                                              {"cache", required_argument, NULL, CACHE},
                                              {"cache-size", required_argument, NULL, CACHE_SIZE},
@@ -99,6 +115,7 @@ static bool set_db(options_t *options, const char *path, const char *rest) {
 
 static bool set_default_db(options_t *options) {
     const char *base;
+    options->db_is_default = true;
     if (!options->is_private && (base = environment("STATE_DIRECTORY")))
         return set_db(options, base, "/tuning.db");
     if ((base = environment("XDG_STATE_HOME")))
@@ -118,6 +135,9 @@ static bool take_option(options_t *options, int option, const char *text) {
         return device_name_is_valid(text) || refuse("--device", text, "hip, cuda, host, gpu or auto");
     case DB:
         return set_db(options, text, "");
+    case STARTING:
+        options->starting_db = text;
+        return *text || refuse("--starting-db", text, "a path");
     case RECORDS:
         return parse_size("--max-records", text, &options->max_records);
     case CACHE:

@@ -10,9 +10,9 @@
 
 /* Zero or NULL takes the default. */
 typedef struct {
-    const char *socket, *device, *cache;
+    const char *socket, *device, *cache, *starting_db;
     char db[PATH_MAX];
-    bool is_private;
+    bool db_is_default, is_private;
     int ready_fd; /* -1 for none */
     double hang_seconds;
     int64_t user_memory_bytes, cache_bytes, max_records;

@@ -7,6 +7,7 @@
 
 #include "daemon/base.h"
 #include "daemon/connection.h"
+#include "daemon/database.h"
 #include "daemon/offload.h"
 #include "daemon/pacer.h"
 #include "daemon/service.h"
@@ -131,6 +132,7 @@ static bool start(int listener, int spawner, failure_t *failure) {
     users_start(options->user_memory_bytes ? options->user_memory_bytes : info->memory_bytes / 4 * 3);
     service.db = must_have(tuning_db_open(&(tuning_db_options_t){
         .path = options->db, .max_records = options->max_records, .warn = warn_about_database}));
+    database_seed();
     service.tuner = tuner_open(&loop, service.device, service.db, service.vitals);
     uv_prepare_init(&loop, &turn);
     uv_prepare_start(&turn, on_turn);

@@ -25,6 +25,11 @@ static bool close_store(store_t *store, bool succeeded, failure_t *failure) {
     return succeeded || store_failure(store, failure);
 }
 
+bool upkeep_probe(const char *path, failure_t *failure) {
+    store_t store = store_for(&(upkeep_t){.path = path});
+    return close_store(&store, store_open(&store), failure);
+}
+
 typedef struct {
     FILE *out;
     long end;

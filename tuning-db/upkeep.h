@@ -16,13 +16,24 @@ typedef struct {
     bool (*is_stale)(const tuning_record_t *record);
 } upkeep_t;
 
+#define UPKEEP_COUNT_LIST(X)                                                                                 \
+    X(records)  /* seen */                                                                                   \
+    X(stale)    /* of no use to this build */                                                                \
+    X(damaged)  /* unreadable */                                                                             \
+    X(outdated) /* usable, but timed with other kernels */                                                   \
+    X(added)                                                                                                 \
+    X(replaced)                                                                                              \
+    X(kept)                                                                                                  \
+    X(removed)
+
+#define UPKEEP_COUNT_MEMBER(name) int64_t name;
 typedef struct {
-    int64_t records;  /* seen */
-    int64_t stale;    /* of no use to this build */
-    int64_t damaged;  /* unreadable */
-    int64_t outdated; /* usable, but timed with other kernels */
-    int64_t added, replaced, kept, removed;
+    UPKEEP_COUNT_LIST(UPKEEP_COUNT_MEMBER)
 } upkeep_counts_t;
+#undef UPKEEP_COUNT_MEMBER
+
+/* Whether the file is there, and opens as a tuning database. */
+bool upkeep_probe(const char *path, failure_t *failure);
 
 /* Prints about `bytes` of lines, in order, from the record after the line `after`; "" starts. Printing
  * nothing means the end. Damaged records are left out. */

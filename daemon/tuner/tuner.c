@@ -230,6 +230,11 @@ void tuner_prefetch(tuner_t *tuner, const problem_t *problem, const tune_options
     offload(LANE_PREFETCH, &new_ticket(tuner, problem, options)->task, run_prefetch, prefetch_ended);
 }
 
+void tuner_forget_answers(tuner_t *tuner) {
+    tuner->tunings_ended++;
+    recall_clear(&tuner->recall);
+}
+
 void tuner_release_memory(tuner_t *tuner) {
     queue_release_memory(tuner->queue);
 }

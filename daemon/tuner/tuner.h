@@ -97,6 +97,9 @@ void tuner_cancel(tuner_t *tuner, ticket_t *ticket);
 /* Starts compiling the kernels of a problem that will be asked for soon, unless a record will answer it. */
 void tuner_prefetch(tuner_t *tuner, const problem_t *problem, const tune_options_t *options);
 
+/* After the database was changed from outside. */
+void tuner_forget_answers(tuner_t *tuner);
+
 /* Gives back the scratch memory as soon as no tuning is using it. That happens anyway after two idle seconds.
  */
 void tuner_release_memory(tuner_t *tuner);
