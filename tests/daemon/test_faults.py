@@ -29,7 +29,10 @@ def test_a_bad_kernel_costs_one_restart(start_daemon, where, kind):
     bystander.run(instance=good)
     epoch, bad = bystander.client.call("hello")["epoch"], layer.plan(instance=f"test:{kind}")
 
-    requests = [layer.client.pack("run", plan=bad), layer.client.pack("read", buffer=layer.args["y"][0], size=4)]
+    requests = [
+        layer.client.pack("run", plan=bad),
+        layer.client.pack("read", buffer=layer.args["y"][0], size=4),
+    ]
     layer.client.socket.sendall(b"".join(message for _, message in requests))
     for request, _ in requests:
         expect_failure(layer.client, request)
@@ -43,7 +46,11 @@ def test_a_bad_kernel_costs_one_restart(start_daemon, where, kind):
     print(f"serving again {time.monotonic() - failed_at:.2f} s after the {kind}")
     assert layer.client.call("hello")["epoch"] != epoch
     status = daemon.status()
-    assert (status[f"{kind}s_total"], status["restarts_total"], status["set_aside"]) == (1, 1, [f"test:{kind}"])
+    assert (status[f"{kind}s_total"], status["restarts_total"], status["set_aside"]) == (
+        1,
+        1,
+        [f"test:{kind}"],
+    )
     refused = layer.client.refusal("run", problem=layer.problem, args=layer.args, instance=f"test:{kind}")
     assert "set aside" in refused.message
 

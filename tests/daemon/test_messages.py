@@ -119,7 +119,25 @@ def test_a_mistake_names_its_field_and_fails_only_its_request(client, method, pa
     client.call("hello")
 
 
-ODD_VALUES = [None, True, -1, 0, 1, 2, 2**31, 2**64 - 1, 0.5, float("nan"), "", "%n\n", b"\0", [], [[]], {}, {1: 2}]
+ODD_VALUES = [
+    None,
+    True,
+    -1,
+    0,
+    1,
+    2,
+    2**31,
+    2**64 - 1,
+    0.5,
+    float("nan"),
+    "",
+    "%n\n",
+    b"\0",
+    [],
+    [[]],
+    {},
+    {1: 2},
+]
 
 
 def spoil(value, choose):

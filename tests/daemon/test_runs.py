@@ -32,7 +32,10 @@ def test_every_listed_instance_runs_by_name(client):
         assert (result["source"], result["instance"]) == ("named", instance["name"])
         assert result["workspace"] == instance["workspace"]
         layer.check()
-    assert client.refusal("run", problem=layer.problem, args=layer.args, instance="no:such").status == "not_found"
+    assert (
+        client.refusal("run", problem=layer.problem, args=layer.args, instance="no:such").status
+        == "not_found"
+    )
 
 
 def test_a_run_is_timed_unless_asked_not_to_be(client):
@@ -51,7 +54,9 @@ def test_arguments_last_for_one_run_or_for_good(client):
     client.call("bind", plan=plan, args={**layer.args, "s0": 2})
     client.call("run", plan=plan, args={"s1": 5})
     layer.check(2 * layer.y + 5)
-    assert client.refusal("bind", plan=plan, args={"s0": 3, "y": [layer.args["y"][0], 16]}).status == "invalid"
+    assert (
+        client.refusal("bind", plan=plan, args={"s0": 3, "y": [layer.args["y"][0], 16]}).status == "invalid"
+    )
     client.call("run", plan=plan)
     layer.check(2 * layer.y)
     client.call("release", plan=plan)
@@ -61,7 +66,9 @@ def test_arguments_last_for_one_run_or_for_good(client):
 def test_requests_sent_together_take_effect_in_order(client):
     layer = Layer(client, epilogue="s0*acc + d0")
     y = layer.args["y"]
-    requests = [client.pack("plan", plan=500, problem=layer.problem, args={**layer.args, "d0": y}, policy="never")]
+    requests = [
+        client.pack("plan", plan=500, problem=layer.problem, args={**layer.args, "d0": y}, policy="never")
+    ]
     reads = []
     for scale in (1, 2, 3):
         requests.append(client.pack("bind", plan=500, args={"s0": scale}))
@@ -72,7 +79,9 @@ def test_requests_sent_together_take_effect_in_order(client):
     client.socket.sendall(b"".join(message for _, message in requests))
     results = {request: client.wait(request) for request, _ in requests}
     for scale, read in enumerate(reads, 1):
-        np.testing.assert_array_equal(np.frombuffer(results[read]["data"], np.float32), 1000 * scale * layer.y.ravel())
+        np.testing.assert_array_equal(
+            np.frombuffer(results[read]["data"], np.float32), 1000 * scale * layer.y.ravel()
+        )
 
 
 @pytest.mark.parametrize("name", ["x", "w", "y"])
@@ -141,7 +150,10 @@ def test_with_no_room_for_a_workspace_an_instance_that_fits_runs(start_daemon):
     result = layer.run()
     layer.check()
     assert result["instance"] != "test:greedy" and "no memory" in result["note"]
-    assert client.refusal("run", problem=layer.problem, args=layer.args, instance="test:greedy").status == "no_memory"
+    assert (
+        client.refusal("run", problem=layer.problem, args=layer.args, instance="test:greedy").status
+        == "no_memory"
+    )
 
     client.call("release", buffer=hoard[0])
     assert layer.run()["instance"] == "test:greedy"

@@ -7,7 +7,7 @@ def chain(client, **options):
     """Three layers, each of which reads the one before."""
     layers = [Layer(client, seed, epilogue="acc + s0") for seed in range(3)]
     steps = [{"plan": layer.plan()} for layer in layers]
-    for step, before in zip(steps[1:], layers):
+    for step, before in zip(steps[1:], layers, strict=False):
         step["args"] = {"x": before.args["y"]}
     sequence = client.sequence(steps, **options)
     for step in steps:
@@ -64,7 +64,14 @@ def test_mistakes_name_their_step(shared_daemon, client):
     layer = Layer(client)
     plan = layer.plan()
     good, sequence = {"plan": plan}, client.sequence([{"plan": plan}])
-    for step in ({"plan": 9999}, {"plan": sequence}, {}, 5, {**good, "colour": 1}, {**good, "args": {"y": [9999, 0]}}):
+    for step in (
+        {"plan": 9999},
+        {"plan": sequence},
+        {},
+        5,
+        {**good, "colour": 1},
+        {**good, "args": {"y": [9999, 0]}},
+    ):
         assert "steps[1]" in client.refusal("sequence", plan=1000, steps=[good, step]).message
     assert client.refusal("sequence", plan=1000, steps=[]).status == "invalid"
     assert client.refusal("sequence", plan=1000, steps=[good] * 4097).status == "limit"

@@ -33,7 +33,14 @@ def ckd(*options):
 
 @pytest.mark.parametrize(
     "options",
-    [["--colour"], ["extra"], ["--device", "tpu"], ["--user-memory", "lots"], ["--ready-fd", "99"], ["--db", ""]],
+    [
+        ["--colour"],
+        ["extra"],
+        ["--device", "tpu"],
+        ["--user-memory", "lots"],
+        ["--ready-fd", "99"],
+        ["--db", ""],
+    ],
 )
 def test_a_wrong_call_names_its_mistake(options):
     result = ckd(*options)
@@ -128,7 +135,10 @@ def test_socket_activation_readiness_and_watchdog(folder):
         while text not in notices.recv(4096).decode():
             pass
 
-    with notices, subprocess.Popen([*command, CKD, "--device", "host"], stderr=subprocess.PIPE, text=True) as process:
+    with (
+        notices,
+        subprocess.Popen([*command, CKD, "--device", "host"], stderr=subprocess.PIPE, text=True) as process,
+    ):
         try:
             assert "Listening" in process.stderr.readline()
             with Client(path) as client:
@@ -158,4 +168,6 @@ def test_the_installed_units_are_valid_and_insist_on_a_gpu(folder):
     assert result.returncode == 0 and "ckd" not in result.stdout + result.stderr, result
 
     accounts = ["systemd-sysusers", "--dry-run", f"--root={folder}", folder / "lib/sysusers.d/ckd.conf"]
-    assert "Creating user 'ckd'" in subprocess.run(accounts, capture_output=True, text=True, check=True).stderr
+    assert (
+        "Creating user 'ckd'" in subprocess.run(accounts, capture_output=True, text=True, check=True).stderr
+    )

@@ -16,7 +16,10 @@ def test_a_newcomer_does_not_wait_for_anothers_backlog(hold):
     copier = Layer(modest, channels=64, pixels=64, epilogue="0*acc + d0")
     counter.args["y"], copier.args["d0"] = share_between(greedy, modest, counter.y.nbytes)
     counter.args["d0"] = counter.args["y"]
-    counting, copying = counter.plan(instance=counter.real_instance()), copier.plan(instance=copier.real_instance())
+    counting, copying = (
+        counter.plan(instance=counter.real_instance()),
+        copier.plan(instance=copier.real_instance()),
+    )
 
     greedy.send("run", plan=counter.plan(instance="test:held"))
     hold.wait_until_held()
@@ -76,7 +79,9 @@ def test_two_clients_share_a_tuning_which_outlives_either(hold):
     assert third.wait(request)["source"] == "tuned"
     assert hold.daemon.status()["tunings_total"] == 1
     progress = [report for method, report in third.notifications if method == "progress"]
-    assert progress and all(report["request"] == request and report["done"] <= report["total"] for report in progress)
+    assert progress and all(
+        report["request"] == request and report["done"] <= report["total"] for report in progress
+    )
     assert first.refusal("run", plan=1).status == "not_found"
 
 

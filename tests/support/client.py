@@ -115,7 +115,12 @@ class Client:
     def read(self, reference, shape, dtype):
         size = int(np.prod(shape)) * np.dtype(dtype).itemsize
         pieces = [
-            self.call("read", buffer=reference[0], offset=reference[1] + start, size=min(TRANSFER_BYTES, size - start))
+            self.call(
+                "read",
+                buffer=reference[0],
+                offset=reference[1] + start,
+                size=min(TRANSFER_BYTES, size - start),
+            )
             for start in range(0, size, TRANSFER_BYTES)
         ]
         return np.frombuffer(b"".join(piece["data"] for piece in pieces), dtype).reshape(shape)

@@ -24,7 +24,9 @@ CKD = BUILD / "bin/ckd"
 CKD_WITH_FAULTS = BUILD / "tests/bin/ckd-test"
 SIMULATE = BUILD / "tests/simulator/simulate"
 
-needs_simulator = pytest.mark.skipif(DEVICE != "host" or not SIMULATE.exists(), reason="the simulator is not built")
+needs_simulator = pytest.mark.skipif(
+    DEVICE != "host" or not SIMULATE.exists(), reason="the simulator is not built"
+)
 
 SANITIZER_REPORT = re.compile(r"(ERROR|WARNING): \w+Sanitizer|runtime error:")
 
@@ -45,7 +47,9 @@ class Daemon:
     tests/faults to offer, such as "fault,hang". `env` adds to the environment.
     """
 
-    def __init__(self, folder, *options, device=None, simulate=None, instances=None, db=None, socket=None, env=None):
+    def __init__(
+        self, folder, *options, device=None, simulate=None, instances=None, db=None, socket=None, env=None
+    ):
         # A socket's path must be short, and pytest's folders are not.
         self._own = Path(tempfile.mkdtemp(prefix="ckd"))
         self.socket = Path(socket or self._own / "ckd.sock")
