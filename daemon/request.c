@@ -167,11 +167,6 @@ bool backlog_has_room(const connection_t *connection) {
            backlog->descriptors < PAUSE_DESCRIPTORS;
 }
 
-static void stop_waiting(request_t *request) {
-    list_remove(&request->link);
-    request->connection->backlog.waiting_bytes -= request->size;
-}
-
 bool backlog_advance(connection_t *connection) {
     link_t *waiting = &connection->backlog.waiting;
     for (int count = 0; !list_empty(waiting); count++) {
@@ -180,7 +175,8 @@ bool backlog_advance(connection_t *connection) {
             return false;
         if (count == STARTS_PER_TURN)
             return true;
-        stop_waiting(request);
+        list_take(waiting);
+        connection->backlog.waiting_bytes -= request->size;
         unpacked_t message;
         rpc_t rpc;
         failure_t failure;
@@ -203,7 +199,7 @@ static void withdraw(connection_t *connection, const uint32_t *id) {
     LIST_EACH(at, &connection->backlog.waiting) {
         request_t *request = OWNER(at, request_t, link);
         if (is_chosen(request, id)) {
-            stop_waiting(request);
+            connection->backlog.waiting_bytes -= request->size;
             request_fail_cancelled(request);
         }
     }

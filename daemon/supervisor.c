@@ -119,6 +119,8 @@ static void record_fault(supervisor_t *supervisor, int status) {
     else if (WIFSIGNALED(status))
         snprintf(vitals->last_fault, sizeof vitals->last_fault, "the worker died: %s",
                  strsignal(WTERMSIG(status)));
+    else if (code == 0)
+        snprintf(vitals->last_fault, sizeof vitals->last_fault, "the worker was asked to end");
     else if (code != EXIT_HANG && code != EXIT_FAULT)
         snprintf(vitals->last_fault, sizeof vitals->last_fault, "the worker ended with status %d", code);
     log_warn("starting a new worker: %s", vitals->last_fault);
@@ -147,15 +149,29 @@ static void on_worker_end(supervisor_t *supervisor, int status) {
     }
 }
 
+/* A worker cannot be handed another spawner, so it finishes the work in hand and is replaced too. */
+static void on_spawner_end(supervisor_t *supervisor) {
+    failure_t failure;
+    supervisor->spawner_pid = 0;
+    if (supervisor->stopping)
+        return;
+    log_warn("the process that starts compilers has ended, and is being replaced");
+    close(supervisor->spawner);
+    if ((supervisor->spawner = spawner_start(&supervisor->spawner_pid, &failure)) < 0) {
+        log_error("%s", failure.message);
+        finish(supervisor, 1);
+    } else if (supervisor->worker) {
+        kill(supervisor->worker, SIGTERM);
+    }
+}
+
 static void reap(supervisor_t *supervisor) {
     int status;
     for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG)) > 0;) {
         if (pid == supervisor->worker) {
             on_worker_end(supervisor, status);
         } else if (pid == supervisor->spawner_pid) {
-            supervisor->spawner_pid = 0;
-            if (!supervisor->stopping)
-                log_warn("the process that starts compilers has ended; restart ckd to compile again");
+            on_spawner_end(supervisor);
         }
     }
 }

@@ -108,3 +108,14 @@ def test_the_supervisor_ends_a_worker_too_stuck_to_report_a_hang(start_daemon, t
     expect_failure(layer.client, request)
     status = daemon.status()
     assert (status["hangs_total"], status["set_aside"]) == (1, ["test:held"])
+
+
+@needs_simulator
+def test_kernels_still_compile_after_the_spawner_is_killed(start_daemon, tmp_path):
+    daemon = start_daemon("--cache", tmp_path / "cache", simulate="gfx942", instances="hang")
+    idle = daemon.connect()
+    idle.call("hello")
+    os.kill(daemon.child("ckd-spawner"), signal.SIGKILL)
+    assert idle.socket.recv(1) == b""
+    Layer(daemon.connect()).plan(instance="test:hang")
+    assert daemon.status()["kernels_compiled_total"] == 1

@@ -83,10 +83,13 @@ class Daemon:
 
     @property
     def worker(self):
-        """The process id of the current worker, or None."""
+        return self.child("ckd-worker")
+
+    def child(self, name):
+        """The process id of the supervisor's living child of that name, or None."""
         for stat in Path("/proc").glob("[0-9]*/stat"):
             try:
-                match = re.match(r"(\d+) \(ckd-worker\) [^Z] (\d+)", stat.read_text())
+                match = re.match(rf"(\d+) \({name}\) [^Z] (\d+)", stat.read_text())
             except OSError:
                 continue
             if match and int(match[2]) == self.process.pid:
