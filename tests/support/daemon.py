@@ -25,7 +25,8 @@ CKD_WITH_FAULTS = BUILD / "tests/bin/ckd-test"
 SIMULATE = BUILD / "tests/simulator/simulate"
 
 needs_simulator = pytest.mark.skipif(
-    DEVICE != "host" or not SIMULATE.exists(), reason="the simulator is not built"
+    DEVICE != "host" or not SIMULATE.with_name("libsimulated_amdhip64.so").exists(),
+    reason="the simulator is not built",
 )
 
 SANITIZER_REPORT = re.compile(r"(ERROR|WARNING): \w+Sanitizer|runtime error:")
