@@ -108,7 +108,7 @@ static void enter_candidates(contest_t *contest, const instance_list_t *list) {
         catalog_plan(&candidate->instance, &question->problem, question->target, &candidate->recipe);
         candidate->workspace_bytes = candidate->recipe.workspace_bytes;
         candidate->watch = (stopwatch_t){.rig = &contest->rig, .instance = candidate->instance.name};
-        least = candidate->workspace_bytes < least ? candidate->workspace_bytes : least;
+        least = smaller_of(least, candidate->workspace_bytes);
     }
     EACH_CANDIDATE(candidate, contest) {
         candidate->immodest = candidate->workspace_bytes > modest && least <= modest;
@@ -129,12 +129,11 @@ static bool open_rig(contest_t *contest, scratch_t *scratch, failure_t *failure)
                              .for_timing = !only_checks,
                              .least_workspace = INT64_MAX,
                              .spare_bytes = checker_spare_bytes(contest->checker)};
+    int64_t plenty = is_survey(contest) ? device_free_bytes(scratch->device) / 4 : 0;
     EACH_CANDIDATE(candidate, contest) {
-        if (candidate->workspace_bytes > request.workspace_bytes &&
-            (!candidate->immodest || is_survey(contest)))
-            request.workspace_bytes = candidate->workspace_bytes;
-        if (candidate->workspace_bytes < request.least_workspace)
-            request.least_workspace = candidate->workspace_bytes;
+        if (!candidate->immodest || candidate->workspace_bytes <= plenty)
+            request.workspace_bytes = larger_of(request.workspace_bytes, candidate->workspace_bytes);
+        request.least_workspace = smaller_of(request.least_workspace, candidate->workspace_bytes);
     }
     return rig_open(&contest->rig, scratch, &request, failure);
 }
@@ -143,7 +142,7 @@ static bool load(contest_t *contest, candidate_t *candidate) {
     if (!is_alive(candidate) || candidate->watch.program)
         return is_alive(candidate);
     if (candidate->workspace_bytes > contest->rig.workspace_bytes) {
-        contest->short_of_memory = true;
+        contest->short_of_memory |= !candidate->immodest;
         return FAIL(&candidate->failure, STATUS_NO_MEMORY, "there is no memory for its workspace");
     }
     const question_t *question = contest->question;
@@ -272,7 +271,7 @@ static int choose_ranks(contest_t *contest, candidate_t *ranks[TUNING_MAX_RANKS]
             continue;
         count -= count == TUNING_MAX_RANKS;
         ranks[count++] = candidate;
-        least = candidate->workspace_bytes < least ? candidate->workspace_bytes : least;
+        least = smaller_of(least, candidate->workspace_bytes);
     }
     return count;
 }

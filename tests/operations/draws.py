@@ -230,7 +230,9 @@ def draw_batchnorm(op, form, shape, longest):
     }
     pairs = [("mean", "inv_std")] if op != "bn_infer" else []
     if op == "bn_train":
-        pairs += [("running_mean", "running_var")] + [("sum", "sum_sq")] * (form.random() < 0.3 and data_type != "f64")
+        pairs.append(("running_mean", "running_var"))
+        if form.random() < 0.3 and data_type != "f64" and not problem["per_activation"]:
+            pairs.append(("sum", "sum_sq"))
         problem["biased_variance"] = form.random() < 0.3
     problem["tensors"].update({name: {} for pair in pairs if form.random() < 0.7 for name in pair})
     if data_type in ("f16", "bf16") and form.random() < 0.4:
