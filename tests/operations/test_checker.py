@@ -63,10 +63,10 @@ def test_a_fast_wrong_instance_is_reported_and_never_stored(start_daemon, op):
     assert daemon.connect().plan({**case.problem, "out_channels": 24}, policy="never")["instance"] != "test:wrong"
     daemon.stop()
 
-    client = start_daemon(instances="wrong").connect()
-    assert_matches(case.run(client), case.expected())
+    stored = b"".join(path.read_bytes() for path in daemon.db.parent.glob("tuning.db*"))
+    assert case.reply["instance"].encode() in stored and b"test:wrong" not in stored
+    assert_matches(case.run(start_daemon(instances="wrong").connect()), case.expected())
     assert case.reply["source"] == "db"
-    assert "test:wrong" not in "".join(client.call("db_export")["lines"])
 
 
 @pytest.mark.skipif(not SIMULATE.exists(), reason="the simulator was not built")

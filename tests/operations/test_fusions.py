@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from cases import Case, admitted, convolution, rounded
+from draws import OPERANDS
 
 SCALARS = {"s0": 0.71875, "s1": 0.40625, "s2": 1.28125}
 SI, SW, SO = SCALARS.values()
@@ -15,8 +16,8 @@ def relu(values):
 
 def accumulator(case, **operands):
     """The exact sums, from the reference of the unfused problem."""
-    plain = {key: value for key, value in case.problem.items() if key not in ("epilogue", "reduce", "x_expr", "w_expr")}
-    names = {"fwd": ("x", "w"), "bwd_data": ("dy", "w"), "bwd_weight": ("x", "dy")}[plain["op"]]
+    plain = {**case.problem, "epilogue": None, "reduce": None, "x_expr": None, "w_expr": None}
+    names = OPERANDS[plain["op"]]
     plain["tensors"] = {name: {"type": case.tensors[name].type} for name in names}
     [expected] = Case(plain, **{name: operands.get(name, case.inputs[name]) for name in names}).expected().values()
     return expected.value

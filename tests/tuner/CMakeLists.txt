@@ -1,0 +1,1 @@
+ckd_python_test(tuner test_policies.py)
