@@ -66,13 +66,27 @@ def convolution(op, dtype, batch, channels, image, window, **more):
     for key in ("stride", "dilation", "pad_left", "pad_right"):
         if isinstance(more.get(key), int):
             more[key] = [more[key]] * len(image)
-    problem = {"op": op, "type": dtype, "batch": batch, "in_channels": channels[0], "out_channels": channels[1]}
+    problem = {
+        "op": op,
+        "type": dtype,
+        "batch": batch,
+        "in_channels": channels[0],
+        "out_channels": channels[1],
+    }
     return {**problem, "input": list(image), "filter": list(window), **more}
 
 
 def batchnorm(op, dtype, batch, channels, image, *optional, **more):
     tensors = {**{name: {} for name in optional}, **more.pop("tensors", {})}
-    return {"op": op, "type": dtype, "batch": batch, "in_channels": channels, "input": list(image), "tensors": tensors, **more}
+    return {
+        "op": op,
+        "type": dtype,
+        "batch": batch,
+        "in_channels": channels,
+        "input": list(image),
+        "tensors": tensors,
+        **more,
+    }
 
 
 class Tensor:
@@ -84,13 +98,19 @@ class Tensor:
         if name in (*PARAMETERS, "amax", "sum", "sum_sq"):
             self.type = stated.get("type", "f64" if problem["type"] == "f64" else "f32")
             kept = () if name == "amax" else (0, 2, 3, 4, 5) if problem.get("per_activation") else (0, 2)
-            self.shape = [length if axis in kept else 1 for axis, length in enumerate(lengths(problem, result))]
+            self.shape = [
+                length if axis in kept else 1 for axis, length in enumerate(lengths(problem, result))
+            ]
             self.strides = self._packed(problem.get("layout", "nhwc"), False)
             return
         self.shape = lengths(problem, name)
         if name[-1].isdigit():
-            parent = Tensor(problem, result if name[1].isdigit() else name[:-1])
-            self.type, self.strides, is_filter = stated.get("type", parent.type), parent.strides, parent.is_filter
+            parent = Tensor(problem, result if name[:-1] == "d" else name[:-1])
+            self.type, self.strides, is_filter = (
+                stated.get("type", parent.type),
+                parent.strides,
+                parent.is_filter,
+            )
         else:
             self.type, is_filter = stated.get("type", problem["type"]), name in ("w", "dw")
             self.strides = self._packed(problem.get("layout", "nhwc"), is_filter)
@@ -115,17 +135,26 @@ class Tensor:
     @property
     def extent(self):
         """In elements."""
-        return 1 + sum((length - 1) * stride for length, stride in zip(self.shape, self.strides)) if math.prod(self.shape) else 0
+        return (
+            1 + sum((length - 1) * stride for length, stride in zip(self.shape, self.strides, strict=True))
+            if math.prod(self.shape)
+            else 0
+        )
 
     def view(self, memory):
-        return np.lib.stride_tricks.as_strided(memory, self.shape, [stride * memory.itemsize for stride in self.strides])
+        return np.lib.stride_tricks.as_strided(
+            memory, self.shape, [stride * memory.itemsize for stride in self.strides]
+        )
 
 
 def input_and_output_names(problem):
     op, stated = problem["op"], set(problem.get("tensors", {}))
     texts = " ".join(problem.get(key) or "" for key in ("epilogue", "reduce", "x_expr", "w_expr", "dy_expr"))
     extras = set(re.findall(r"\b(?:d[0-7]|(?:x|w|dy)[1-3])\b", texts))
-    sums, saved, running = (stated & set(names.split()) for names in ("amax sum sum_sq", "mean inv_std", "running_mean running_var"))
+    sums, saved, running = (
+        stated & set(names.split())
+        for names in ("amax sum sum_sq", "mean inv_std", "running_mean running_var")
+    )
     inputs, outputs = {
         "bn_train": ({"x", "scale", "bias", *sums, *running}, saved | running),
         "bn_infer": ({"x", "scale", "bias", "running_mean", "running_var"}, set()),
@@ -163,13 +192,19 @@ class Case:
 
     def _lay_out(self, name, memory):
         values = self.inputs[name]
-        self.tensors[name].view(memory)[...] = values if memory.dtype == np.float64 else encode(values, self.tensors[name].type)
+        self.tensors[name].view(memory)[...] = (
+            values if memory.dtype == np.float64 else encode(values, self.tensors[name].type)
+        )
         return memory
 
     def expected(self):
-        tensors = {name: self._lay_out(name, np.zeros(self.tensors[name].extent)).tobytes() for name in self.inputs}
+        tensors = {
+            name: self._lay_out(name, np.zeros(self.tensors[name].extent)).tobytes() for name in self.inputs
+        }
         request = msgpack.packb({"problem": self.problem, "scalars": self.scalars, "tensors": tensors})
-        reply = subprocess.run([BUILD / "tests/bin/reference"], input=request, stdout=subprocess.PIPE, check=True)
+        reply = subprocess.run(
+            [BUILD / "tests/bin/reference"], input=request, stdout=subprocess.PIPE, check=True
+        )
         return {
             name: Expected(*np.moveaxis(np.frombuffer(rows).reshape(*self.tensors[name].shape, 4), -1, 0))
             for name, rows in msgpack.unpackb(reply.stdout, max_bin_len=2**31 - 1).items()
@@ -180,7 +215,9 @@ class Case:
         self._images, self._starts, self.args = {}, {}, dict(self.scalars)
         for name, tensor in self.tensors.items():
             start = self._starts[name] = GUARD_BYTES + (offsets or {}).get(name, 0)
-            image = self._images[name] = np.full(start + tensor.extent * SIZES[tensor.type] + GUARD_BYTES, poison, np.uint8)
+            image = self._images[name] = np.full(
+                start + tensor.extent * SIZES[tensor.type] + GUARD_BYTES, poison, np.uint8
+            )
             if name in self.inputs:
                 self._lay_out(name, self._elements(name, image))
             self.args[name] = [client.upload(image)[0], start]
@@ -204,13 +241,17 @@ class Case:
 
     def run(self, client, poison=0xFF, offsets=None, **options):
         """The outputs; the reply is kept in `reply`."""
-        self.reply = client.call("run", problem=self.problem, args=self.upload(client, poison, offsets), **options)
+        self.reply = client.call(
+            "run", problem=self.problem, args=self.upload(client, poison, offsets), **options
+        )
         return self.download(client)
 
     def instances(self, client, offsets=None):
         args = self.upload(client, offsets=offsets) if offsets else None
         client.call("prefetch", problem=self.problem, retune=True)
-        names = [entry["name"] for entry in client.call("instances", problem=self.problem, args=args)["instances"]]
+        names = [
+            entry["name"] for entry in client.call("instances", problem=self.problem, args=args)["instances"]
+        ]
         assert names
         return names
 
@@ -224,7 +265,9 @@ class Case:
 
 
 def admitted(found, expected):
-    return np.where(np.isnan(found), expected.maybe_nan != 0, (expected.low <= found) & (found <= expected.high))
+    return np.where(
+        np.isnan(found), expected.maybe_nan != 0, (expected.low <= found) & (found <= expected.high)
+    )
 
 
 def assert_matches(outputs, expected, label=""):
@@ -234,4 +277,6 @@ def assert_matches(outputs, expected, label=""):
         if len(wrong):
             at = tuple(wrong[0])
             bounds = expected[name].low[at], expected[name].high[at]
-            raise AssertionError(f"{label}: {len(wrong)} of {name} are wrong; {at} is {found[at]}, not in {bounds}")
+            raise AssertionError(
+                f"{label}: {len(wrong)} of {name} are wrong; {at} is {found[at]}, not in {bounds}"
+            )

@@ -10,17 +10,40 @@ import random
 CONVOLUTIONS = ("fwd", "bwd_data", "bwd_weight")
 OPERANDS = {"fwd": ("x", "w"), "bwd_data": ("dy", "w"), "bwd_weight": ("x", "dy")}
 RESULTS = {"fwd": "y", "bwd_data": "dx", "bwd_weight": "dw", "bn_train": "y", "bn_infer": "y", "bn_bwd": "dx"}
-SIZES = {"f16": 2, "bf16": 2, "f32": 4, "f64": 8, "i8": 1, "i32": 4, "e4m3": 1, "e5m2": 1, "e4m3_fnuz": 1, "e5m2_fnuz": 1}
+SIZES = {
+    "f16": 2,
+    "bf16": 2,
+    "f32": 4,
+    "f64": 8,
+    "i8": 1,
+    "i32": 4,
+    "e4m3": 1,
+    "e5m2": 1,
+    "e4m3_fnuz": 1,
+    "e5m2_fnuz": 1,
+}
 FP8 = ("e4m3", "e5m2", "e4m3_fnuz", "e5m2_fnuz")
 LAYOUTS = ("nhwc", "nchw", "gnhwc")
 
 # All but "any" and "batchnorm" are aligned and channels-last, which is what the fast families take.
 KINDS = ("any", "dense", "pointwise", "grouped", "depthwise", "stem", "batchnorm")
 
-USUAL_EPILOGUES = ("relu(acc + d0)", "s0*acc + s1*d0", "relu(s0*acc + s1*d0 + d1)", "s0*acc", "silu(acc*d0 + d1)")
+USUAL_EPILOGUES = (
+    "relu(acc + d0)",
+    "s0*acc + s1*d0",
+    "relu(s0*acc + s1*d0 + d1)",
+    "s0*acc",
+    "silu(acc*d0 + d1)",
+)
 TEMPLATES = (
     *("({} + {})", "({} - {})", "({} * {})", "({} / (2 + abs({})))", "min({}, {})", "max({}, {})", "(-{})"),
-    *("({} + ({} < {}))", "select({} >= {}, {}, 0.25)", "({} + (d0 == {}))", "({} - (d0 != {}))", "({} * ({} <= 0.5))"),
+    *(
+        "({} + ({} < {}))",
+        "select({} >= {}, {}, 0.25)",
+        "({} + (d0 == {}))",
+        "(({} - 1) + (d0 != {}))",
+        "({} * ({} <= 0.5))",
+    ),
     *("({} * (1 + ({} > 0)))", "clamp({}, -s2, 6)", "sqrt(abs({}))", "exp(min({}, 4))", "log(1 + abs({}))"),
     *("pow(abs({}), s3)", "trunc(8 * {})", "relu({})", "leaky_relu({}, 0.1)", "elu({}, s4)", "sigmoid({})"),
     *("tanh({})", "silu({})", "gelu({})"),
@@ -38,12 +61,21 @@ def expression(rng, value, leaves, depth):
 
 def output_lengths(problem):
     rank = len(problem["input"])
-    columns = [problem.get(key, [default] * rank) for key, default in (("stride", 1), ("dilation", 1), ("pad_left", 0), ("pad_right", 0), ("output_pad", 0))]
+    columns = [
+        problem.get(key, [default] * rank)
+        for key, default in (
+            ("stride", 1),
+            ("dilation", 1),
+            ("pad_left", 0),
+            ("pad_right", 0),
+            ("output_pad", 0),
+        )
+    ]
     return [
         (i - 1) * s - left - right + (f - 1) * d + extra + 1
         if problem.get("transposed")
         else (i + left + right - (f - 1) * d - 1) // s + 1
-        for i, f, s, d, left, right, extra in zip(problem["input"], problem["filter"], *columns)
+        for i, f, s, d, left, right, extra in zip(problem["input"], problem["filter"], *columns, strict=True)
     ]
 
 
@@ -59,7 +91,11 @@ def lengths(problem, name):
     outputs = problem["out_channels"] // groups
     if role == "y":
         return [groups, problem["batch"], outputs, *output_lengths(problem)]
-    return [groups, *((inputs, outputs) if problem.get("transposed") else (outputs, inputs)), *problem["filter"]]
+    return [
+        groups,
+        *((inputs, outputs) if problem.get("transposed") else (outputs, inputs)),
+        *problem["filter"],
+    ]
 
 
 def work(problem):
@@ -120,7 +156,9 @@ def add_epilogue(form, problem, wild):
         leaves = [*form.sample([f"d{i}" for i in range(8)], 3), "s0", "s7", "1.5"]
         problem["epilogue"] = expression(form, "acc", leaves, form.randint(1, 3))
     if "filter" in problem and form.random() < 0.25:
-        problem["tensors"].update({name: {} for name in form.sample(("amax", "sum", "sum_sq"), form.randint(1, 3))})
+        problem["tensors"].update(
+            {name: {} for name in form.sample(("amax", "sum", "sum_sq"), form.randint(1, 3))}
+        )
         problem["reduce"] = form.choice((None, "acc", "relu(s1*acc) + d0"))
     text = f"{problem.get('epilogue')} {problem.get('reduce')}"
     add_extras(form, problem, [f"d{i}" for i in range(8)], text, wild)
@@ -150,7 +188,13 @@ def draw_channels(kind, form, shape):
 
 def draw_window(kind, form, shape, rank):
     if kind == "any":
-        ranges = {"filter": (1, 4), "stride": (1, 3), "dilation": (1, 3), "pad_left": (0, 3), "pad_right": (0, 3)}
+        ranges = {
+            "filter": (1, 4),
+            "stride": (1, 3),
+            "dilation": (1, 3),
+            "pad_left": (0, 3),
+            "pad_right": (0, 3),
+        }
         return {key: [shape.randint(*bounds) for _ in range(rank)] for key, bounds in ranges.items()}
     sizes = {"pointwise": (1,), "grouped": (3, 3, 3, 1, 5), "depthwise": (3, 3, 5, 7), "stem": (3, 4, 7)}
     size = min(form.choice(sizes.get(kind, (3, 3, 3, 2, 5))), 3 if rank == 3 else 7)
@@ -161,7 +205,9 @@ def draw_window(kind, form, shape, rank):
         window["filter"] = [shape.choice((1, 2, 3, 7)) for _ in range(rank)]
     window["pad_left"] = window["pad_right"] = [dilation * (length // 2) for length in window["filter"]]
     if shape.random() < 0.3:
-        window.update({key: [shape.randint(0, pad + 1) for pad in window[key]] for key in ("pad_left", "pad_right")})
+        window.update(
+            {key: [shape.randint(0, pad + 1) for pad in window[key]] for key in ("pad_left", "pad_right")}
+        )
     return window
 
 
@@ -174,11 +220,16 @@ def draw_types(form, problem, wild):
         problem["tensors"][second] = {"type": form.choice(FP8 if wild else FP8[:2])}
     results = [name for name in SIZES if name != "f64"] if wild else ["f32", "f16"]
     usual = form.choice(("i8", "i32")) if problem["type"] == "i8" else problem["type"]
-    problem["tensors"][RESULTS[problem["op"]]] = {"type": form.choice(results) if form.random() < 0.25 else usual}
+    problem["tensors"][RESULTS[problem["op"]]] = {
+        "type": form.choice(results) if form.random() < 0.25 else usual
+    }
 
 
 def draw_image(shape, rank, longest):
-    return [shape.randint(1, max(2, round(longest ** (2 / max(rank, 1) * shape.uniform(0.5, 1))))) for _ in range(rank)]
+    return [
+        shape.randint(1, max(2, round(longest ** (2 / max(rank, 1) * shape.uniform(0.5, 1)))))
+        for _ in range(rank)
+    ]
 
 
 def draw_convolution(kind, op, form, shape, longest):
@@ -236,7 +287,9 @@ def draw_batchnorm(op, form, shape, longest):
         problem["biased_variance"] = form.random() < 0.3
     problem["tensors"].update({name: {} for pair in pairs if form.random() < 0.7 for name in pair})
     if data_type in ("f16", "bf16") and form.random() < 0.4:
-        problem["tensors"].update({name: {"type": data_type} for name in ("scale", "bias")[: 1 + (op != "bn_bwd")]})
+        problem["tensors"].update(
+            {name: {"type": data_type} for name in ("scale", "bias")[: 1 + (op != "bn_bwd")]}
+        )
         if op == "bn_bwd":
             problem["tensors"].update(dy={"type": "f32"}, dx={"type": "f32"})
     for name in ("x", "dy", "dx") if op == "bn_bwd" else ("x", "y"):

@@ -17,6 +17,7 @@
     X(OVERRUN, "overrun")         /* writes just past the result */                                          \
     X(GAP, "gap")                 /* writes just past the first pixel's channels */                          \
     X(WORKSPACE, "workspace")     /* writes just past its workspace */                                       \
+    X(GLUTTON, "glutton")         /* wants a workspace of 64 MiB, and is right */                            \
     X(COUNTER, "counter")         /* leaves a counter set */
 
 #define FLAW_ENUMERATOR(id, name) id,
@@ -97,7 +98,9 @@ static void plan(const instance_t *instance, const problem_t *problem, const tar
         at = place_plus(recipe_workspace(recipe, WORKSPACE_ALIGNMENT), WORKSPACE_ALIGNMENT);
     if (flaw == COUNTER)
         at = recipe_counters(recipe, sizeof(int));
-    if (flaw != TAP)
+    if (flaw == GLUTTON)
+        recipe_workspace(recipe, 64 << 20);
+    else if (flaw != TAP)
         add_spoiler(recipe, flaw, y, at, saved);
 }
 

@@ -26,7 +26,9 @@ def test_one_value_a_channel_stays_finite(client, layout, image, per_activation)
 def test_an_empty_batch_leaves_the_running_statistics_alone(client, layout):
     case = Case(batchnorm("bn_train", "f16", 0, 5, (9, 1), *STATISTICS, layout=layout))
     for outputs in [*case.run_all(client), case.run(client)]:
-        assert all(np.array_equal(outputs[name], case.inputs[name]) for name in ("running_mean", "running_var"))
+        assert all(
+            np.array_equal(outputs[name], case.inputs[name]) for name in ("running_mean", "running_var")
+        )
     gradients = Case(batchnorm("bn_bwd", "f16", 0, 5, (9, 1), layout=layout)).run(client)
     assert not gradients["dscale"].any() and not gradients["dbias"].any()
     assert Case(batchnorm("bn_infer", "f16", 0, 5, (9, 1), layout=layout)).run(client)["y"].size == 0
@@ -66,7 +68,9 @@ def test_an_outlier_in_first_place_does_not_spoil_the_statistics(client, layout)
 
 
 @each_layout
-@pytest.mark.parametrize(("op", "source", "result"), [("bn_train", "x", "y"), ("bn_infer", "x", "y"), ("bn_bwd", "dy", "dx")])
+@pytest.mark.parametrize(
+    ("op", "source", "result"), [("bn_train", "x", "y"), ("bn_infer", "x", "y"), ("bn_bwd", "dy", "dx")]
+)
 def test_in_place(client, layout, op, source, result):
     case = Case(batchnorm(op, "f16", 8, 24, (9, 7), layout=layout))
     expected, tensor = case.expected(), case.tensors[result]

@@ -2,8 +2,7 @@
 
 import pytest
 from cases import Case, assert_matches, convolution
-from support import daemon as daemons
-from support.daemon import SIMULATE
+from support.daemon import CKD_WITH_FLAWS, SIMULATE
 
 # Far more outputs than the check samples.
 LARGE = convolution("fwd", "f16", 4, (4, 32), (48, 48), (1, 1))
@@ -11,15 +10,17 @@ SLICED = convolution("fwd", "f16", 2, (4, 8), (5,), (1,), tensors={"y": {"stride
 
 
 @pytest.fixture
-def survey(start_daemon, monkeypatch):
+def survey(start_daemon):
     """Gives the errors of a problem's instances, by name, from a daemon that offers these flaws."""
-    monkeypatch.setattr(daemons, "CKD", daemons.BUILD / "tests/bin/ckd-flawed")
 
     def errors(flaws, *problems):
-        client = start_daemon(device="host", env={"CKD_TEST_FLAWS": flaws}).connect()
+        client = start_daemon(device="host", program=CKD_WITH_FLAWS, env={"CKD_TEST_FLAWS": flaws}).connect()
         replies = [client.plan(problem, survey="time") for problem in problems]
         assert all(reply["instance"].startswith("host_conv:") for reply in replies)
-        return [{entry["name"]: entry["error"]["message"] for entry in reply["instances"] if entry.get("error")} for reply in replies]
+        return [
+            {entry["name"]: entry["error"]["message"] for entry in reply["instances"] if entry.get("error")}
+            for reply in replies
+        ]
 
     return errors
 
@@ -46,9 +47,13 @@ def test_a_flaw_in_one_element_is_caught_and_described(survey, flaw, problem, wo
 
 def test_one_dropped_tap_is_caught_in_every_type(survey):
     shapes = [((3, 8), (9, 9), (7, 7)), ((512, 8), (5, 5), (3, 3)), ((64, 4), (6, 6, 6), (5, 5, 5))]
-    problems = [convolution("fwd", dtype, 2, *shape) for dtype in ("f16", "bf16", "f32", "i8", "e4m3", "e5m2_fnuz") for shape in shapes]
+    problems = [
+        convolution("fwd", dtype, 2, *shape)
+        for dtype in ("f16", "bf16", "f32", "i8", "e4m3", "e5m2_fnuz")
+        for shape in shapes
+    ]
     problems += [{**problems[7], "tf32": True}, {**problems[10], "epilogue": "trunc(relu(0.0001*acc))"}]
-    for problem, errors in zip(problems, survey("tap", *problems)):
+    for problem, errors in zip(problems, survey("tap", *problems), strict=True):
         assert list(errors) == ["flawed:tap"], problem
 
 
@@ -60,7 +65,10 @@ def test_a_fast_wrong_instance_is_reported_and_never_stored(start_daemon, op):
     assert case.reply["source"] == "tuned" and case.reply["stored"]
     assert "test:wrong gave a wrong result" in case.reply["note"]
     assert "test:wrong is wrong for" in daemon.log and daemon.status()["wrong_results_total"] == 1
-    assert daemon.connect().plan({**case.problem, "out_channels": 24}, policy="never")["instance"] != "test:wrong"
+    assert (
+        daemon.connect().plan({**case.problem, "out_channels": 24}, policy="never")["instance"]
+        != "test:wrong"
+    )
     daemon.stop()
 
     stored = b"".join(path.read_bytes() for path in daemon.db.parent.glob("tuning.db*"))
@@ -76,4 +84,7 @@ def test_the_check_works_on_a_simulated_gpu(start_daemon):
     reply = start_daemon(simulate="gfx942", instances="wrong").connect().plan(problem, survey="check")
     errors = {entry["name"]: entry["error"]["message"] for entry in reply["instances"] if entry.get("error")}
     assert list(errors) == ["test:wrong"]
-    assert "y: 72 stray writes" in errors["test:wrong"] and "80 of 80 checked elements are wrong" in errors["test:wrong"]
+    assert (
+        "y: 72 stray writes" in errors["test:wrong"]
+        and "80 of 80 checked elements are wrong" in errors["test:wrong"]
+    )

@@ -14,15 +14,28 @@ each_layout = pytest.mark.parametrize("layout", ["nhwc", "nchw"])
 @each_layout
 @pytest.mark.parametrize("channels", [1, 3, 7])
 def test_whatever_claims_to_support_a_few_channels_does(client, op, layout, channels):
-    case = Case(convolution(op, "f16", 2, (channels, 64), (32, 32), (7, 7), stride=2, pad_left=3, pad_right=2, layout=layout))
+    case = Case(
+        convolution(
+            op, "f16", 2, (channels, 64), (32, 32), (7, 7), stride=2, pad_left=3, pad_right=2, layout=layout
+        )
+    )
     assert case.tensors["y" if op == "fwd" else "dy"].shape[3:] == [16, 16]
     case.run_all(client)
 
 
 def test_unequal_pads_stay_unequal(client):
     keys = set()
-    for left, right, result in [(0, 1, [9, 6, 6, 4]), (1, 0, [4, 6, 6, 9]), ([0, 1], [1, 0], [6, 9, 4, 6]), (1, 1, [4, 6, 6, 9])]:
-        case = Case(convolution("fwd", "f32", 1, (1, 1), (4, 4), (3, 3), stride=2, pad_left=left, pad_right=right), x=1, w=1)
+    for left, right, result in [
+        (0, 1, [9, 6, 6, 4]),
+        (1, 0, [4, 6, 6, 9]),
+        ([0, 1], [1, 0], [6, 9, 4, 6]),
+        (1, 1, [4, 6, 6, 9]),
+    ]:
+        case = Case(
+            convolution("fwd", "f32", 1, (1, 1), (4, 4), (3, 3), stride=2, pad_left=left, pad_right=right),
+            x=1,
+            w=1,
+        )
         for outputs in [*case.run_all(client), case.run(client)]:
             assert outputs["y"].ravel().tolist() == result
         keys.add(case.reply["problem"])
@@ -32,17 +45,28 @@ def test_unequal_pads_stay_unequal(client):
 @each_pass
 @pytest.mark.parametrize("groups", [1, 4, 16])
 def test_unequal_pads_in_every_pass(client, op, groups):
-    Case(convolution(op, "f16", 2, (16, 16), (8, 9), (3, 3), stride=2, pad_left=[0, 2], pad_right=[1, 0], groups=groups)).run_all(client)
+    Case(
+        convolution(
+            op, "f16", 2, (16, 16), (8, 9), (3, 3), stride=2, pad_left=[0, 2], pad_right=[1, 0], groups=groups
+        )
+    ).run_all(client)
 
 
 @each_layout
 @pytest.mark.parametrize("groups", [1, 8])
 @pytest.mark.parametrize(
     ("window", "untouched"),
-    [({"stride": 2}, 16), ({"stride": 3}, 21), ({"filter": [2, 2], "stride": 2}, 9), ({"filter": [2, 2], "stride": 2, "dilation": 2}, 16)],
+    [
+        ({"stride": 2}, 16),
+        ({"stride": 3}, 21),
+        ({"filter": [2, 2], "stride": 2}, 9),
+        ({"filter": [2, 2], "stride": 2, "dilation": 2}, 16),
+    ],
 )
 def test_backward_data_writes_pixels_that_no_window_touches(client, layout, groups, window, untouched):
-    problem = convolution("bwd_data", "f16", 2, (8, 8), (5, 5), (1, 1), layout=layout, groups=groups, **window)
+    problem = convolution(
+        "bwd_data", "f16", 2, (8, 8), (5, 5), (1, 1), layout=layout, groups=groups, **window
+    )
     for outputs in Case(problem, dy=1, w=1).run_all(client):
         assert ((outputs["dx"] == 0).sum(axis=(3, 4)) == untouched).all()
     for outputs in Case({**problem, "epilogue": "acc + d0"}, dy=1, w=1, d0=-1).run_all(client):
@@ -54,7 +78,7 @@ def test_backward_data_writes_pixels_that_no_window_touches(client, layout, grou
 def test_what_an_output_held_before_does_not_matter(client, op, dtype):
     problem = convolution(op, dtype, 1, (4, 4), (8, 8), (1, 1), tensors={"amax": {}, "sum": {}, "sum_sq": {}})
     case = Case({**problem, "split_k": 2} if op == "bwd_weight" else problem)
-    for poisoned, zeroed in zip(case.run_all(client, poison=0xFF), case.run_all(client, poison=0)):
+    for poisoned, zeroed in zip(*(case.run_all(client, poison) for poison in (0xFF, 0)), strict=True):
         assert all(poisoned[name].tobytes() == zeroed[name].tobytes() for name in poisoned)
 
 
@@ -75,7 +99,9 @@ def test_tuning_and_timing_leave_no_trace_in_the_result(start_daemon, op):
 
 @each_pass
 @pytest.mark.parametrize("groups", [1, 16])
-@pytest.mark.parametrize("image_stride", [2**29 + 64, 2**30 + 64], ids=["past 2^31 bytes", "past 2^31 elements"])
+@pytest.mark.parametrize(
+    "image_stride", [2**29 + 64, 2**30 + 64], ids=["past 2^31 bytes", "past 2^31 elements"]
+)
 def test_the_last_image_of_a_huge_tensor_is_as_right_as_the_first(daemon, op, groups, image_stride):
     """The images lie far apart in memory that is otherwise never touched."""
     case = Case(convolution(op, "f16", 3, (16, 16), (6, 6), (3, 3), pad=1, groups=groups))
@@ -90,7 +116,10 @@ def test_the_last_image_of_a_huge_tensor_is_as_right_as_the_first(daemon, op, gr
 
     def copy_images(name, inward):
         for image in range(3):
-            near, far = [case.args[name][0], case.args[name][1] + image * 1152], [args[name][0], image * image_stride * 2]
+            near, far = (
+                [case.args[name][0], case.args[name][1] + image * 1152],
+                [args[name][0], image * image_stride * 2],
+            )
             source, target = (near, far) if inward else (far, near)
             client.write(target, client.read(source, 1152, np.uint8))
 
@@ -139,7 +168,9 @@ def test_nan_and_infinity_reach_only_the_outputs_that_depend_on_them(client, op,
 @each_pass
 @each_layout
 def test_an_empty_batch_succeeds(client, op, layout):
-    problem = convolution(op, "f32", 0, (3, 3), (3, 3), (3, 3), layout=layout, tensors={"amax": {}, "sum": {}})
+    problem = convolution(
+        op, "f32", 0, (3, 3), (3, 3), (3, 3), layout=layout, tensors={"amax": {}, "sum": {}}
+    )
     case = Case(problem)
     for outputs in [*case.run_all(client), case.run(client)]:
         assert not any(values.any() for values in outputs.values())

@@ -19,12 +19,16 @@ def accumulator(case, **operands):
     plain = {**case.problem, "epilogue": None, "reduce": None, "x_expr": None, "w_expr": None}
     names = OPERANDS[plain["op"]]
     plain["tensors"] = {name: {"type": case.tensors[name].type} for name in names}
-    [expected] = Case(plain, **{name: operands.get(name, case.inputs[name]) for name in names}).expected().values()
+    [expected] = (
+        Case(plain, **{name: operands.get(name, case.inputs[name]) for name in names}).expected().values()
+    )
     return expected.value
 
 
 def fused(op, dtype, epilogue, **more):
-    problem = convolution(op, dtype, 2, (32, 64), (3, 4, 5), (3, 3, 3), pad=1, groups=2, epilogue=epilogue, **more)
+    problem = convolution(
+        op, dtype, 2, (32, 64), (3, 4, 5), (3, 3, 3), pad=1, groups=2, epilogue=epilogue, **more
+    )
     return Case(problem, **SCALARS)
 
 
@@ -48,7 +52,12 @@ def test_scale_and_bilinear(client, op, result):
 @pytest.mark.parametrize("w", ["e4m3", "e5m2"])
 @pytest.mark.parametrize("flavour", ["", "_fnuz"])
 def test_convscale(client, x, w, flavour):
-    case = fused("fwd", x + flavour, "acc*s0*s1*s2", tensors={"w": {"type": w + flavour}, "y": {"type": "e4m3" + flavour}})
+    case = fused(
+        "fwd",
+        x + flavour,
+        "acc*s0*s1*s2",
+        tensors={"w": {"type": w + flavour}, "y": {"type": "e4m3" + flavour}},
+    )
     assert_formula(client, case, y=accumulator(case) * SI * SW * SO)
 
 
@@ -71,8 +80,18 @@ def test_convscale_reduce_takes_amax_before_the_output_scale(client, text, activ
 
 @pytest.mark.parametrize("dtype", ["f32", "f16", "bf16", "i8"])
 def test_scaleadd_ab(client, dtype):
-    case = fused("fwd", dtype, None, x_expr="1.5*x0 + x1", w_expr="1.5*w0 + w1", tensors={"y": {"type": "i32" if dtype == "i8" else dtype}})
-    operands = {name: np.float32(1.5) * case.inputs[name].astype("f") + case.inputs[f"{name}1"].astype("f") for name in "xw"}
+    case = fused(
+        "fwd",
+        dtype,
+        None,
+        x_expr="1.5*x0 + x1",
+        w_expr="1.5*w0 + w1",
+        tensors={"y": {"type": "i32" if dtype == "i8" else dtype}},
+    )
+    operands = {
+        name: np.float32(1.5) * case.inputs[name].astype("f") + case.inputs[f"{name}1"].astype("f")
+        for name in "xw"
+    }
     assert_formula(client, case, y=accumulator(case, **operands))
 
 
@@ -88,13 +107,30 @@ def requantization(epilogue, **scalars):
     """Full-range int8 operands, an int32 bias in d0, and a scale for each channel in d1."""
     tensors = {"d0": {"type": "i32", **CHANNEL}, "d1": {"type": "f32", **CHANNEL}}
     tensors = {name: tensor for name, tensor in tensors.items() if name in epilogue}
-    problem = convolution("fwd", "i8", 2, (128, 64), (9, 9), (3, 3), stride=2, pad=1, groups=2, epilogue=epilogue, tensors=tensors)
+    problem = convolution(
+        "fwd",
+        "i8",
+        2,
+        (128, 64),
+        (9, 9),
+        (3, 3),
+        stride=2,
+        pad=1,
+        groups=2,
+        epilogue=epilogue,
+        tensors=tensors,
+    )
     case, rng = Case(problem, **scalars), np.random.default_rng(1)
     for name in ("x", "w"):
         case.set(name, rng.integers(-128, 128, case.tensors[name].shape))
     if "d0" in tensors:
         # One bias is so large that converting the sum to f32 rounds it.
-        case.set("d0", np.where(np.arange(64) == 5, 2**25 + 1, rng.integers(-50_000, 50_000, 64)).reshape(2, 1, 32, 1, 1))
+        case.set(
+            "d0",
+            np.where(np.arange(64) == 5, 2**25 + 1, rng.integers(-50_000, 50_000, 64)).reshape(
+                2, 1, 32, 1, 1
+            ),
+        )
     if "d1" in tensors:
         case.set("d1", rng.uniform(0.3, 1.5, (2, 1, 32, 1, 1)) * scalars["s0"])
     total = (accumulator(case) + case.inputs.get("d0", 0)).astype(np.int32).astype(np.float32)
@@ -127,4 +163,6 @@ def test_the_result_may_be_its_own_d_tensor(client):
         args = case.upload(client)
         client.call("run", problem=case.problem, args={**args, "y": args["d0"]}, instance=instance)
         tensor = case.tensors["y"]
-        assert admitted(tensor.view(client.read(args["d0"], tensor.extent, np.float16)), expected).all(), instance
+        assert admitted(tensor.view(client.read(args["d0"], tensor.extent, np.float16)), expected).all(), (
+            instance
+        )

@@ -34,8 +34,16 @@ def test_every_instance_matches_the_reference(client, kind):
 @pytest.mark.skipif(not SIMULATE.exists(), reason="the simulator was not built")
 @pytest.mark.parametrize(
     ("target", "kind", "seed"),
-    [("gfx942", "any", 0), ("gfx1100", "any", 1), ("gfx90a", "any", 2), ("gfx1201", "batchnorm", 0), ("gfx950", "depthwise", 1)],
+    [
+        ("gfx942", "any", 0),
+        ("gfx1100", "any", 1),
+        ("gfx90a", "any", 2),
+        ("gfx1201", "batchnorm", 0),
+        ("gfx950", "depthwise", 1),
+    ],
 )
 def test_every_simulated_instance_matches_the_reference(start_daemon, target, kind, seed):
     seeds = range(FIRST_SEED + seed, FIRST_SEED + seed + MULTIPLE)
-    check_every_instance(start_daemon(simulate=target).connect(), [draw(kind, seed, 0, 300_000) for seed in seeds])
+    check_every_instance(
+        start_daemon(simulate=target).connect(), [draw(kind, seed, 0, 300_000) for seed in seeds]
+    )

@@ -9,7 +9,10 @@ torch = pytest.importorskip("torch")
 functional = torch.nn.functional
 
 FUNCTIONS = {
-    **{name: getattr(torch, name) for name in ("abs", "sqrt", "exp", "log", "pow", "trunc", "relu", "sigmoid", "tanh")},
+    **{
+        name: getattr(torch, name)
+        for name in ("abs", "sqrt", "exp", "log", "pow", "trunc", "relu", "sigmoid", "tanh")
+    },
     **{name: getattr(functional, name) for name in ("silu", "gelu")},
     "min": lambda a, b: torch.minimum(a, torch.as_tensor(b)),
     "max": lambda a, b: torch.maximum(a, torch.as_tensor(b)),
@@ -32,10 +35,14 @@ def filters(array):
 def torch_forward(problem, x, w):
     rank = len(problem["input"])
     options = {key: problem[key] for key in ("stride", "dilation", "groups")}
-    pads = list(zip(problem["pad_left"], problem["pad_right"]))[::-1]
+    pads = list(zip(problem["pad_left"], problem["pad_right"], strict=True))[::-1]
     if not problem.get("transposed"):
-        return getattr(functional, f"conv{rank}d")(functional.pad(x, [pad for pair in pads for pad in pair]), w, **options)
-    whole = getattr(functional, f"conv_transpose{rank}d")(x, w, output_padding=problem["output_pad"], **options)
+        return getattr(functional, f"conv{rank}d")(
+            functional.pad(x, [pad for pair in pads for pad in pair]), w, **options
+        )
+    whole = getattr(functional, f"conv_transpose{rank}d")(
+        x, w, output_padding=problem["output_pad"], **options
+    )
     return functional.pad(whole, [-pad for pair in pads for pad in pair])
 
 
@@ -58,7 +65,11 @@ def assert_close(ours, theirs):
 def test_convolutions(seed):
     problem = draw("any", seed, most_work=100_000)
     kept = (*OPERANDS[problem["op"]], RESULTS[problem["op"]])
-    problem = {key: value for key, value in problem.items() if key not in ("epilogue", "reduce") and "_expr" not in key}
+    problem = {
+        key: value
+        for key, value in problem.items()
+        if key not in ("epilogue", "reduce") and "_expr" not in key
+    }
     problem["tensors"] = {name: tensor for name, tensor in problem["tensors"].items() if name in kept}
     case = Case(problem, seed)
     value = case.expected()[kept[2]].value
@@ -85,7 +96,9 @@ def test_operand_expressions_and_reductions():
     case = Case(problem)
     expected = case.expected()
     # The operand is rounded to its type, and padding stays zero.
-    case.inputs["x"] = rounded((case.inputs["x"].astype("f") + case.inputs["x1"].astype("f")) + np.float32(1), "f16")
+    case.inputs["x"] = rounded(
+        (case.inputs["x"].astype("f") + case.inputs["x1"].astype("f")) + np.float32(1), "f16"
+    )
     acc = torch_convolution(case)
     assert_close(activations(expected["y"].value), acc)
     assert_close(torch.tensor(expected["amax"].value.item(), dtype=torch.float64), acc.relu().max())
@@ -98,7 +111,9 @@ def test_operand_expressions_and_reductions():
 @pytest.mark.parametrize("image", [(), (7,), (3, 5), (2, 3, 4)])
 def test_batchnorm(image, layout, per_activation):
     def problem(op, *optional, **more):
-        return batchnorm(op, "f64", 5, 3, image, *optional, layout=layout, per_activation=per_activation, **more)
+        return batchnorm(
+            op, "f64", 5, 3, image, *optional, layout=layout, per_activation=per_activation, **more
+        )
 
     def data(array):
         return activations(array).flatten(1) if per_activation else activations(array)
@@ -106,9 +121,14 @@ def test_batchnorm(image, layout, per_activation):
     def vector(array):
         return torch.tensor(array).flatten()
 
-    train = Case(problem("bn_train", "mean", "inv_std", "running_mean", "running_var"), eps=1e-3, momentum=0.3)
+    train = Case(
+        problem("bn_train", "mean", "inv_std", "running_mean", "running_var"), eps=1e-3, momentum=0.3
+    )
     given, trained = train.inputs, train.expected()
-    x, scale, bias = (tensor.requires_grad_() for tensor in (data(given["x"]), vector(given["scale"]), vector(given["bias"])))
+    x, scale, bias = (
+        tensor.requires_grad_()
+        for tensor in (data(given["x"]), vector(given["scale"]), vector(given["bias"]))
+    )
     running = vector(given["running_mean"]), vector(given["running_var"])
 
     inferred = Case(problem("bn_infer"), eps=1e-3, **given).expected()
@@ -116,14 +136,18 @@ def test_batchnorm(image, layout, per_activation):
 
     y, mean, inv_std = torch.native_batch_norm(x, scale, bias, *running, True, 0.3, 1e-3)
     assert_close(data(trained["y"].value), y)
-    for name, theirs in zip(("mean", "inv_std", "running_mean", "running_var"), (mean, inv_std, *running)):
+    for name, theirs in zip(
+        ("mean", "inv_std", "running_mean", "running_var"), (mean, inv_std, *running), strict=True
+    ):
         assert_close(vector(trained[name].value), theirs)
 
     for saved in ({}, {name: trained[name].value for name in ("mean", "inv_std")}):
         masked = problem("bn_bwd", *saved, dy_expr="select(dy1 > 0, dy0, 0)")
         back = Case(masked, eps=1e-3, x=given["x"], scale=given["scale"], dy1=trained["y"].value, **saved)
         gradients = back.expected()
-        dx, dscale, dbias = torch.autograd.grad(y.relu(), (x, scale, bias), data(back.inputs["dy"]), retain_graph=True)
+        dx, dscale, dbias = torch.autograd.grad(
+            y.relu(), (x, scale, bias), data(back.inputs["dy"]), retain_graph=True
+        )
         assert_close(data(gradients["dx"].value), dx)
         assert_close(vector(gradients["dscale"].value), dscale)
         assert_close(vector(gradients["dbias"].value), dbias)
@@ -131,7 +155,14 @@ def test_batchnorm(image, layout, per_activation):
 
 @pytest.mark.parametrize(
     ("dtype", "name"),
-    [("f16", "float16"), ("bf16", "bfloat16"), ("e4m3", "float8_e4m3fn"), ("e5m2", "float8_e5m2"), ("e4m3_fnuz", "float8_e4m3fnuz"), ("e5m2_fnuz", "float8_e5m2fnuz")],
+    [
+        ("f16", "float16"),
+        ("bf16", "bfloat16"),
+        ("e4m3", "float8_e4m3fn"),
+        ("e5m2", "float8_e5m2"),
+        ("e4m3_fnuz", "float8_e4m3fnuz"),
+        ("e5m2_fnuz", "float8_e5m2fnuz"),
+    ],
 )
 def test_stores_round_to_nearest_even_and_fp8_saturates(dtype, name):
     # Twelve bits put many values exactly on ties; the exponents run from below the subnormals to overflow.

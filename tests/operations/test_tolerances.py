@@ -7,9 +7,15 @@ from cases import Case, admitted, batchnorm, convolution, rounded
 
 def matrix_case(dtype, depth, **more):
     """A 1x1 convolution, with its operands as matrices and a function that judges a product of them."""
-    case = Case(convolution("fwd", dtype, 1, (depth, 16), (16,), (1,), tensors={"y": {"type": "f32"}}, **more))
+    case = Case(
+        convolution("fwd", dtype, 1, (depth, 16), (16,), (1,), tensors={"y": {"type": "f32"}}, **more)
+    )
     expected = case.expected()["y"]
-    return case.inputs["w"][0, :, :, 0], case.inputs["x"][0, 0], lambda y: admitted(y[None, None], expected).mean()
+    return (
+        case.inputs["w"][0, :, :, 0],
+        case.inputs["x"][0, 0],
+        lambda y: admitted(y[None, None], expected).mean(),
+    )
 
 
 def sum_in_order(w, x, dtype, order):

@@ -22,6 +22,7 @@ BUILD = Path(os.environ.get("CKD_BUILD", ROOT / "build")).resolve()
 DEVICE = os.environ.get("CKD_TEST_DEVICE", "host")
 CKD = BUILD / "bin/ckd"
 CKD_WITH_FAULTS = BUILD / "tests/bin/ckd-test"
+CKD_WITH_FLAWS = BUILD / "tests/bin/ckd-flawed"
 SIMULATE = BUILD / "tests/simulator/simulate"
 
 needs_simulator = pytest.mark.skipif(
@@ -45,7 +46,8 @@ class Daemon:
     """A running ckd, as a context manager.
 
     `simulate` names a target of the simulator, such as "gfx942". `instances` are those of
-    tests/faults to offer, such as "fault,hang". `env` adds to the environment.
+    tests/faults to offer, such as "fault,hang". `env` adds to the environment. `program` is another
+    build of the daemon.
     """
 
     def __init__(
@@ -63,7 +65,13 @@ class Daemon:
 
         ready, announce = os.pipe()
         command = [SIMULATE, simulate] if simulate else []
-        command += [CKD_WITH_FAULTS if instances else CKD, "--socket", self.socket, "--db", self.db]
+        command += [
+            program or (CKD_WITH_FAULTS if instances else CKD),
+            "--socket",
+            self.socket,
+            "--db",
+            self.db,
+        ]
         command += ["--device", device or ("hip" if simulate else DEVICE), "--ready-fd", announce, *options]
         with open(self._log, "wb") as log:
             self.process = subprocess.Popen(

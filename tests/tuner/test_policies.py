@@ -1,9 +1,8 @@
 """What the daemon does on a miss, on a stale record, and when time or memory is short."""
 
 import pytest
-from support import daemon as daemons
 from support.client import Refused
-from support.daemon import wait_until
+from support.daemon import CKD_WITH_FLAWS, wait_until
 from support.layer import Layer, pointwise
 
 
@@ -80,22 +79,24 @@ def test_endless_new_sizes_do_not_mean_endless_records(daemon):
 
 
 def test_a_tuning_cut_short_serves_and_is_finished_later(start_daemon):
-    daemon = start_daemon()
+    daemon = start_daemon(device="host")
     client = daemon.connect()
-    count = len(instances(client, layer()))
-    reply = client.plan(layer(), budget_ms=1e-3)
+    problem = layer(8000)  # preparing it alone outlasts the budget
+    count = len(instances(client, problem))
+    reply = client.plan(problem, budget_ms=1)
     assert (reply["source"], reply["tried"], reply["stored"], reply["stale"]) == ("tuned", 1, True, True)
     assert f"the budget ran out after 1 of {count}" in reply["note"]
 
-    again = client.plan(layer())
+    again = client.plan(problem)
     assert (again["source"], again["instance"], again["stale"]) == ("db", reply["instance"], True)
     settle(daemon)
-    assert not client.plan(layer())["stale"]
+    assert not client.plan(problem)["stale"]
 
 
-def test_an_instance_whose_cost_is_hopeless_is_not_run(start_daemon, monkeypatch):
-    monkeypatch.setattr(daemons, "CKD", daemons.BUILD / "tests/bin/ckd-flawed")
-    client = start_daemon(device="host", env={"CKD_TEST_FLAWS": "last_speck"}).connect()
+def test_an_instance_whose_cost_is_hopeless_is_not_run(start_daemon):
+    client = start_daemon(
+        device="host", program=CKD_WITH_FLAWS, env={"CKD_TEST_FLAWS": "last_speck"}
+    ).connect()
     assert client.plan(layer())["tried"] == len(instances(client, layer())) - 1
 
 
@@ -126,15 +127,18 @@ def test_a_workspace_cap_is_kept_under_every_policy(daemon):
     assert daemon.status()["tunings_total"] == 1
 
     largest = max(instances(client, problem), key=lambda entry: entry["workspace"])["name"]
-    refusal = client.refusal("plan", plan=client.new_id(), problem=problem, instance=largest, max_workspace=sizes[0])
+    refusal = client.refusal(
+        "plan", plan=client.new_id(), problem=problem, instance=largest, max_workspace=sizes[0]
+    )
     assert refusal.status == "limit" and "max_workspace" in refusal.message
 
 
 def test_an_immodest_workspace_is_never_chosen(start_daemon):
-    client = start_daemon(instances="greedy").connect()
+    client = start_daemon(device="host", program=CKD_WITH_FLAWS, env={"CKD_TEST_FLAWS": "glutton"}).connect()
+    assert instances(client, layer())[0]["name"] == "flawed:glutton"
     for policy in ("never", "wait"):
         reply = client.plan(layer(), policy=policy)
-        assert reply["instance"] != "test:greedy" and not reply["stale"]
+        assert reply["instance"] != "flawed:glutton" and not reply["stale"]
 
 
 def test_with_no_memory_to_tune_the_answer_is_a_prediction_and_says_so(daemon):
