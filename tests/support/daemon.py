@@ -51,7 +51,16 @@ class Daemon:
     """
 
     def __init__(
-        self, folder, *options, device=None, simulate=None, instances=None, db=None, socket=None, env=None
+        self,
+        folder,
+        *options,
+        device=None,
+        simulate=None,
+        instances=None,
+        db=None,
+        socket=None,
+        env=None,
+        program=None,
     ):
         # A socket's path must be short, and pytest's folders are not.
         self._own = Path(tempfile.mkdtemp(prefix="ckd"))
