@@ -3,7 +3,7 @@
 #include <math.h>
 
 enum { SCHEDULERS = 4, MAX_WAVES = 16, MAX_RESIDENT = 4, MAX_TAP_SUMS = 18 };
-enum { PROCESSOR_REGISTERS = 65536, THREAD_REGISTERS = 255, BLOCK_RESERVED_BYTES = 1024 };
+enum { SCHEDULER_REGISTERS = 512, THREAD_REGISTERS = 255, BLOCK_RESERVED_BYTES = 1024 };
 
 /* A processor's cycles, as on an H100. Elsewhere they only rank the choices. */
 static const double cycles_per_us = 1700, product_cycles = 3, fma_product_cycles = 20, load_cycles = 4;
@@ -102,12 +102,11 @@ static work_t lay_out_correlation(const shape_t *shape, const choices_t *choices
 
 static int resident_blocks(const layout_t *layout, const work_t *work, const target_t *target) {
     const int reserved = target->vendor == VENDOR_NVIDIA ? BLOCK_RESERVED_BYTES : 0;
-    const int threads = (int)round_up(layout->waves, SCHEDULERS) * target->wave_size;
+    const int64_t registers = divide_up(layout->waves, SCHEDULERS) * round_up(work->registers, 8);
     if (layout->waves > MAX_WAVES || work->registers > THREAD_REGISTERS)
         return 0;
-    return (int)smaller_of(
-        smaller_of(MAX_RESIDENT, PROCESSOR_REGISTERS / (threads * round_up(work->registers, 8))),
-        (target->shared_bytes + reserved) / (layout->shared_bytes + reserved));
+    return (int)smaller_of(smaller_of(MAX_RESIDENT, SCHEDULER_REGISTERS / registers),
+                           (target->shared_bytes + reserved) / (layout->shared_bytes + reserved));
 }
 
 /* The slowest unit sets the pace, but the others do not hide wholly behind it. */
