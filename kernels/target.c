@@ -39,3 +39,19 @@ bool target_from_arch(const char *arch, target_t *target) {
 bool target_is_hopper(const target_t *target) {
     return strcmp(target->arch, "sm_90") == 0;
 }
+
+bool target_is_one_of(const target_t *target, const char *const *names) {
+    while (*names && strcmp(*names, target->arch) != 0)
+        names++;
+    return *names != NULL;
+}
+
+matrix_unit_t target_matrix_unit(const target_t *target, dtype_t type, bool tf32) {
+    static const char *const cdna[] = {"gfx908", "gfx90a", "gfx942", "gfx950", NULL};
+    static const char *const rdna[] = {"gfx1100", "gfx1101", "gfx1102", "gfx1200", "gfx1201", NULL};
+    if (target->vendor == VENDOR_NVIDIA)
+        return type != DTYPE_F32 || tf32 ? UNIT_MMA_SYNC : UNIT_FMA;
+    if (target_is_one_of(target, cdna))
+        return UNIT_MFMA;
+    return type != DTYPE_F32 && target_is_one_of(target, rdna) ? UNIT_WMMA : UNIT_FMA;
+}

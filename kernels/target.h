@@ -5,6 +5,8 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "protocol/dtype.h"
+
 typedef enum { VENDOR_HOST, VENDOR_NVIDIA, VENDOR_AMD } vendor_t;
 
 typedef struct {
@@ -24,5 +26,13 @@ bool target_from_arch(const char *arch, target_t *target);
 
 /* It has wgmma, TMA, clusters and launches that start early. */
 bool target_is_hopper(const target_t *target);
+
+/* `names` ends with NULL. */
+bool target_is_one_of(const target_t *target, const char *const *names);
+
+typedef enum { UNIT_FMA, UNIT_MMA_SYNC, UNIT_MFMA, UNIT_WMMA } matrix_unit_t;
+
+/* What arch/matrix.hip multiplies operands of this type with. */
+matrix_unit_t target_matrix_unit(const target_t *target, dtype_t type, bool tf32);
 
 #endif

@@ -103,7 +103,7 @@ static work_t lay_out_correlation(const shape_t *shape, const choices_t *choices
 static int resident_blocks(const layout_t *layout, const work_t *work, const target_t *target) {
     const int reserved = target->vendor == VENDOR_NVIDIA ? BLOCK_RESERVED_BYTES : 0;
     const int64_t registers = divide_up(layout->waves, SCHEDULERS) * round_up(work->registers, 8);
-    if (layout->waves > MAX_WAVES || work->registers > THREAD_REGISTERS)
+    if (registers == 0 || layout->waves > MAX_WAVES || work->registers > THREAD_REGISTERS)
         return 0;
     return (int)smaller_of(smaller_of(MAX_RESIDENT, SCHEDULER_REGISTERS / registers),
                            (target->shared_bytes + reserved) / (layout->shared_bytes + reserved));

@@ -44,15 +44,6 @@ static int unit_groups_of(const shape_t *shape) {
     return groups;
 }
 
-static bool has_matrix_cores(const problem_t *problem, dtype_t type, const target_t *target) {
-    if (target->vendor == VENDOR_NVIDIA)
-        return type != DTYPE_F32 || problem->tf32;
-    if (target->wave_size == 64)
-        return true;
-    return type != DTYPE_F32 &&
-           (strncmp(target->arch, "gfx11", 5) == 0 || strncmp(target->arch, "gfx12", 5) == 0);
-}
-
 /* Without hardware that transposes, a lane keeps an address for each strip that it gathers from. */
 static int spare_registers(const problem_t *problem, const target_t *target) {
     const bool nvidia = target->vendor == VENDOR_NVIDIA;
@@ -88,7 +79,7 @@ bool shape_of(const problem_t *problem, const target_t *target, shape_t *shape) 
                        .planes = planes,
                        .bytes = (double)tensor_elements(source) * dtype_size(source->type) +
                                 (double)tensor_elements(other) * dtype_size(other->type),
-                       .matrix_cores = has_matrix_cores(problem, source->type, target),
+                       .matrix_cores = target_matrix_unit(target, source->type, problem->tf32) != UNIT_FMA,
                        .sum_registers = FRAGMENT_LINES * FRAGMENT_LINES / target->wave_size,
                        .spare_registers = spare_registers(problem, target),
                        .slices = problem->op == OP_BWD_WEIGHT ? problem->split_k : 0};

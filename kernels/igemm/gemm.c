@@ -53,28 +53,12 @@ static void join_batch(problem_t *problem) {
     }
 }
 
-static bool arch_is_one_of(const target_t *target, const char *const *names) {
-    while (*names && strcmp(*names, target->arch) != 0)
-        names++;
-    return *names != NULL;
-}
-
-/* This and stored_size follow arch/matrix_units.hip. */
-static matrix_unit_t unit_of(const problem_t *problem, dtype_t type, const target_t *target) {
-    static const char *const cdna[] = {"gfx908", "gfx90a", "gfx942", "gfx950", NULL};
-    static const char *const rdna[] = {"gfx1100", "gfx1101", "gfx1102", "gfx1200", "gfx1201", NULL};
-    if (target->vendor == VENDOR_NVIDIA)
-        return type != DTYPE_F32 || problem->tf32 ? UNIT_MMA_SYNC : UNIT_FMA;
-    if (arch_is_one_of(target, cdna))
-        return UNIT_MFMA;
-    return type != DTYPE_F32 && arch_is_one_of(target, rdna) ? UNIT_WMMA : UNIT_FMA;
-}
-
+/* This follows arch/matrix_units.hip. */
 static int stored_size(dtype_t type, const target_t *target) {
     static const char *const fnuz[] = {"gfx942", NULL}, *const ocp[] = {"gfx950", "gfx1200", "gfx1201", NULL};
     if (!dtype_is_fp8(type))
         return dtype_size(type);
-    return arch_is_one_of(target, type == DTYPE_E4M3_FNUZ || type == DTYPE_E5M2_FNUZ ? fnuz : ocp) ? 1 : 2;
+    return target_is_one_of(target, type == DTYPE_E4M3_FNUZ || type == DTYPE_E5M2_FNUZ ? fnuz : ocp) ? 1 : 2;
 }
 
 static int load_width(const tensor_t *tensor, int most) {
@@ -153,7 +137,7 @@ void gemm_init(gemm_t *gemm, const problem_t *problem, const target_t *target, b
         .slots = {problem->op == OP_FWD ? SLOT_X : SLOT_DY, problem->op == OP_BWD_WEIGHT ? SLOT_X : SLOT_W},
     };
     join_batch(&gemm->problem);
-    gemm->unit = unit_of(problem, problem->tensors[gemm->slots[OPERAND_A]].type, target);
+    gemm->unit = target_matrix_unit(target, problem->tensors[gemm->slots[OPERAND_A]].type, problem->tf32);
     for (int i = 0; i < OPERANDS; i++) {
         gemm->operands[i] = gemm->problem.tensors[gemm->slots[i]];
         int size = stored_size(gemm->operands[i].type, target);

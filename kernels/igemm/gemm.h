@@ -6,8 +6,6 @@
 
 enum { OPERAND_A, OPERAND_B, OPERANDS };
 
-typedef enum { UNIT_FMA, UNIT_MMA_SYNC, UNIT_MFMA, UNIT_WMMA } matrix_unit_t;
-
 typedef struct {
     /* The problem, less the leading axes that can count as batch. */
     problem_t problem;
