@@ -169,7 +169,7 @@ bool backlog_has_room(const connection_t *connection) {
 
 bool backlog_advance(connection_t *connection) {
     link_t *waiting = &connection->backlog.waiting;
-    for (int count = 0; !list_empty(waiting); count++) {
+    for (int count = 0; waiting->next != waiting; count++) {
         request_t *request = OWNER(waiting->next, request_t, link);
         if (!may_start(connection, request->method))
             return false;
