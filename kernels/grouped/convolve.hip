@@ -1,8 +1,8 @@
 // Forward and backward-data convolution of narrow groups. A block keeps one slab of the result's channels and
 // works through tiles of pixels; a wave has 16 strips and CKD_WAVE_FRAGMENTS fragments of the slab. A tile's
 // sum comes in chunks, one for each depth of the filter and each CKD_CHUNK_STEPS of the source's channels.
+#include "kernels/arch/columns.hip"
 #include "kernels/common/epilogue.hip"
-#include "kernels/grouped/columns.hip"
 #include "kernels/grouped/tile.hip"
 
 using box = box_t<CKD_SOURCE_BOX>;

@@ -1,7 +1,7 @@
 // Lays the filter out as convolve.hip's blocks copy it: [slab][chunk][fragment][step][x][y], then a
 // fragment's two halves of 16 lines. Where groups share a unit, the weights between different groups are
 // zeros.
-#include "kernels/grouped/columns.hip"
+#include "kernels/arch/columns.hip"
 #include "kernels/grouped/params.h"
 
 using element_t = CKD_ELEMENT_T;
