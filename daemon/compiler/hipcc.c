@@ -144,7 +144,8 @@ static bool run(const char *compiler, const order_t *order, const char *source, 
 }
 
 static bool knows_no_such_target(const char *log) {
-    return log && (strstr(log, "invalid target ID") || strstr(log, "unsupported HIP gpu architecture"));
+    return log && (strstr(log, "invalid target ID") || strstr(log, "unsupported HIP gpu architecture") ||
+                   strstr(log, "the compiler is too old for this target"));
 }
 
 /* A distribution's hipcc can be older than the GPU, while its clang is not. */

@@ -37,6 +37,11 @@
 #define CKD_RDNA 0
 #endif
 
+// Older back ends break on WMMA. The daemon knows these words, and tries its next compiler.
+#if CKD_RDNA && __clang_major__ < 17
+#error "the compiler is too old for this target"
+#endif
+
 #if CKD_CDNA || defined(__GFX8__) || defined(__GFX9__) || defined(__gfx900__) || defined(__gfx906__)
 #define CKD_WAVE_SIZE 64
 #elif defined(__AMDGCN_WAVEFRONT_SIZE)

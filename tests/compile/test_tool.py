@@ -49,7 +49,7 @@ def test_spills_are_reported(tmp_path):
 
 def test_a_clang_stands_in_for_a_hipcc_older_than_the_target(tmp_path):
     need("hipcc", "clang-22")
-    result = ckd_compile("--target", "gfx1201", "--cache", tmp_path, *ONE_INSTANCE, *SMALL)
+    result = ckd_compile("--target", "gfx1100,gfx1201", "--cache", tmp_path, *ONE_INSTANCE, *SMALL)
     assert result.returncode == 0, result.stderr
 
 
