@@ -2,7 +2,7 @@
 
 import pytest
 from cases import Case, assert_matches, convolution
-from support.daemon import CKD_WITH_FLAWS, SIMULATE
+from support.daemon import CKD_WITH_FLAWS, needs_simulator
 
 # Far more outputs than the check samples.
 LARGE = convolution("fwd", "f16", 4, (4, 32), (48, 48), (1, 1))
@@ -77,7 +77,7 @@ def test_a_fast_wrong_instance_is_reported_and_never_stored(start_daemon, op):
     assert case.reply["source"] == "db"
 
 
-@pytest.mark.skipif(not SIMULATE.exists(), reason="the simulator was not built")
+@needs_simulator
 def test_the_check_works_on_a_simulated_gpu(start_daemon):
     problem = {"op": "bn_infer", "type": "f16", "batch": 2, "in_channels": 8, "input": [5]}
     problem["tensors"] = {"y": {"strides": [0, 80, 1, 16]}}

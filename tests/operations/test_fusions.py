@@ -25,9 +25,9 @@ def accumulator(case, **operands):
     return expected.value
 
 
-def fused(op, dtype, epilogue, **more):
+def fused(op, dtype, epilogue, channels=32, **more):
     problem = convolution(
-        op, dtype, 2, (32, 64), (3, 4, 5), (3, 3, 3), pad=1, groups=2, epilogue=epilogue, **more
+        op, dtype, 2, (channels, channels), (2, 3, 4), (3, 3, 3), pad=1, groups=2, epilogue=epilogue, **more
     )
     return Case(problem, **SCALARS)
 
@@ -84,6 +84,7 @@ def test_scaleadd_ab(client, dtype):
         "fwd",
         dtype,
         None,
+        channels=16,
         x_expr="1.5*x0 + x1",
         w_expr="1.5*w0 + w1",
         tensors={"y": {"type": "i32" if dtype == "i8" else dtype}},

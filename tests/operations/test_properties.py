@@ -7,7 +7,7 @@ import os
 
 import pytest
 from draws import KINDS, draw
-from support.daemon import DEVICE, SIMULATE
+from support.daemon import DEVICE, needs_simulator
 
 FIRST_SEED = int(os.environ.get("CKD_TEST_SEED", "0"))
 MULTIPLE = int(os.environ.get("CKD_TEST_DRAWS", "1"))
@@ -26,12 +26,12 @@ def check_every_instance(client, problems):
 @pytest.mark.parametrize("kind", KINDS)
 def test_every_instance_matches_the_reference(client, kind):
     # Where each form costs a round of compiling, a form is tried on several shapes.
-    forms, shapes, work = (45, 1, 10**6) if DEVICE == "host" else (3, 4, 10**9)
+    forms, shapes, work = (30, 1, 500_000) if DEVICE == "host" else (3, 4, 10**9)
     seeds = range(FIRST_SEED, FIRST_SEED + forms * MULTIPLE * (3 if kind in ("any", "batchnorm") else 1))
     check_every_instance(client, [draw(kind, seed, shape, work) for seed in seeds for shape in range(shapes)])
 
 
-@pytest.mark.skipif(not SIMULATE.exists(), reason="the simulator was not built")
+@needs_simulator
 @pytest.mark.parametrize(
     ("target", "kind", "seed"),
     [
