@@ -9,7 +9,7 @@
 extern const family_t depthwise_family;
 
 /* The strip counts columns of y or dy. */
-enum { CHOICE_RUN, CHOICE_STRIP, CHOICE_AHEAD, CHOICE_ROWS };
+enum { CHOICE_RUN, CHOICE_STRIP, CHOICE_AHEAD, CHOICE_ROWS, CHOICE_PREFETCH };
 
 enum { MAX_TAPS = 81, MAX_STRIDE = 4, MAX_MULTIPLIER = 16, MAX_SOURCE_COLUMNS = 32, MAX_REGISTERS = 255 };
 enum { MAX_LENGTH = 1 << 28, MAX_FILTER_DEPTH = 15 };
@@ -24,7 +24,7 @@ typedef struct {
     problem_t problem; /* a 1-D one runs along H */
     depthwise_params_t params;
     dense_axis_t rows, columns;
-    int run, ahead;
+    int run, ahead, prefetch;
     int source_columns, open_rows;
     bool has_layers, ragged;
     int registers;
@@ -228,6 +228,7 @@ static schedule_t make_schedule(const int *choices, const problem_t *problem, co
     depthwise_axis_t *height = &params->height, *width = &params->width;
     const dense_axis_t *rows = &schedule.rows, *columns = &schedule.columns;
     schedule.run = choices[CHOICE_RUN];
+    schedule.prefetch = choices[CHOICE_PREFETCH];
     schedule.ahead = choices[CHOICE_AHEAD];
     cut_axis(height, choices[CHOICE_ROWS]);
     cut_axis(width, choices[CHOICE_STRIP]);
@@ -266,7 +267,7 @@ static int even_piece(int64_t total, int64_t wanted) {
 }
 
 typedef struct {
-    int run, strip, ahead;
+    int run, strip, ahead, prefetch;
 } shape_t;
 
 /* Whole columns have no halo, and short tiles fill the device: one instance for each. */
@@ -276,7 +277,7 @@ static void offer(instance_list_t *list, const problem_t *problem, const target_
     int64_t rows = periods_of(&plain.params.height);
     int choices[INSTANCE_CHOICES] = {longest_run(problem, shape.run),
                                      even_piece(periods_of(&plain.params.width), shape.strip),
-                                     plain.has_layers ? 1 : shape.ahead, (int)rows};
+                                     plain.has_layers ? 1 : shape.ahead, (int)rows, shape.prefetch};
     if (plain.params.width.targets == 1 && !plain.has_layers && plain.rows.filter < 16)
         choices[CHOICE_AHEAD] *= 2;
     schedule_t whole = make_schedule(choices, problem, target);
@@ -287,18 +288,19 @@ static void offer(instance_list_t *list, const problem_t *problem, const target_
         choices[CHOICE_ROWS] = even_piece(rows, larger_of(wanted, shortest));
         schedule_t schedule = make_schedule(choices, problem, target);
         if (fits(&schedule, target))
-            instance_add(list, &depthwise_family, choices, "run=%d,strip=%d,ahead=%d,rows=%d",
+            instance_add(list, &depthwise_family, choices, "run=%d,strip=%d,ahead=%d,rows=%d,p%d",
                          choices[CHOICE_RUN], choices[CHOICE_STRIP], choices[CHOICE_AHEAD],
-                         choices[CHOICE_ROWS]);
+                         choices[CHOICE_ROWS], shape.prefetch);
     }
 }
 
 static void list_instances(const problem_t *problem, const target_t *target, instance_list_t *list) {
-    static const shape_t small[] = {{2, 7, 3}, {4, 4, 3}, {4, 2, 3}, {2, 4, 3},
-                                    {8, 2, 2}, {4, 7, 1}, {4, 4, 1}, {0}};
-    static const shape_t strided[] = {{2, 7, 2}, {4, 2, 2}, {4, 4, 1}, {2, 4, 2},
-                                      {8, 1, 2}, {8, 2, 1}, {4, 1, 2}, {0}};
-    static const shape_t large[] = {{2, 7, 1}, {1, 7, 1}, {2, 4, 1}, {1, 14, 1}, {1, 4, 1}, {0}};
+    static const shape_t small[] = {{2, 7, 3, 0}, {4, 4, 3, 0}, {4, 2, 3, 0}, {8, 2, 2, 0},
+                                    {4, 7, 1, 0}, {4, 4, 1, 0}, {4, 4, 1, 2}, {0}};
+    static const shape_t strided[] = {{2, 7, 2, 0}, {4, 2, 2, 0}, {4, 4, 1, 0}, {2, 4, 2, 0},
+                                      {8, 2, 1, 0}, {4, 1, 2, 0}, {4, 2, 1, 2}, {0}};
+    static const shape_t large[] = {{2, 7, 1, 0}, {1, 7, 1, 0}, {2, 4, 1, 0}, {1, 14, 1, 0},
+                                    {2, 7, 1, 1}, {1, 7, 1, 1}, {0}};
     if (target->vendor == VENDOR_HOST || !op_is_conv(problem->op) || !is_depthwise(problem))
         return;
     const int64_t *filter = filter_lengths(problem);
@@ -366,6 +368,7 @@ static launch_t *add_launch(recipe_t *recipe, const schedule_t *schedule, const 
     launch_define(launch, "CKD_TARGET_PITCH", targets->strides[AXIS_W] * params->width.spacing.value);
     launch_define(launch, "CKD_RUN", schedule->run);
     launch_define(launch, "CKD_STRIP", params->width.tile);
+    launch_define(launch, "CKD_PREFETCH", schedule->prefetch);
     launch_define(launch, "CKD_AHEAD", schedule->ahead);
     launch_define(launch, "CKD_FILTER_H", schedule->rows.filter);
     launch_define(launch, "CKD_FILTER_W", schedule->columns.filter);

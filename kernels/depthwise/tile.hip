@@ -164,10 +164,27 @@ struct reader_t {
     const source_t *pixel;
     int row;
 
+    // Neighbouring lanes share a line, so between them one request each covers every column of a later row.
+    CKD_DEVICE void prefetch(const params_t &params, const tile_t &tile) const {
+#if CKD_PTX && CKD_PREFETCH
+        constexpr int own_columns = strip * down_w / up_w, rows = CKD_PREFETCH * down_h;
+        constexpr int requests = (own_columns * run * sizeof(source_t) + 31) / 32,
+                      span = (own_columns + requests - 1) / requests;
+        const source_t *first = pixel + rows * params.source_row_pitch +
+                                ((filter_w - 1) / 2 / up_w + thread_id() % span) * CKD_SOURCE_PITCH;
+        if ((u32_t)(row + rows * params.height.dilation) < (u32_t)tile.end_row) {
+            CKD_UNROLL
+            for (int i = 0; i < requests; i++)
+                asm volatile("prefetch.global.L2 [%0];" ::"l"(first + i * span * CKD_SOURCE_PITCH));
+        }
+#endif
+    }
+
     CKD_DEVICE void load_step(const params_t &params, const tile_t &tile, source_rows_t &rows) {
         CKD_UNROLL
         for (int i = 0; i < down_h; i++) {
             rows[i].load(pixel, (u32_t)row < (u32_t)tile.end_row ? tile.column_mask : 0);
+            prefetch(params, tile);
             pixel += params.source_row_pitch;
             row += params.height.dilation;
         }
