@@ -44,6 +44,28 @@ struct mailbox_t {
                          : "r"(ptx::shared_address(barrier))
                          : "memory");
     }
+#elif defined(CKD_SIMULATOR) && CKD_NVIDIA >= 900
+    void open(int expected_bytes) const {
+        if (thread_id() == 0) {
+            simulator_mbarrier_init(ptx::shared_address(barrier), 1);
+            simulator_mbarrier_arrive(ptx::shared_address(barrier), expected_bytes);
+        }
+        simulator_cluster_arrive();
+    }
+
+    void wait_until_all_open() const {
+        simulator_cluster_wait();
+    }
+
+    template <typename Value> void send(int rank, void *place, const Value &value) const {
+        simulator_store_async(simulator_map_to_rank(ptx::shared_address(place), rank),
+                              simulator_map_to_rank(ptx::shared_address(barrier), rank), &value,
+                              sizeof value);
+    }
+
+    void wait_for_all_bytes() const {
+        simulator_mbarrier_wait(ptx::shared_address(barrier), 0);
+    }
 #else
     CKD_DEVICE void open(int) const {}
     CKD_DEVICE void wait_until_all_open() const {}

@@ -4,6 +4,39 @@
 
 namespace hopper {
 
+// Where a load goes. With `to_both`, to the same place in both blocks of the cluster.
+struct landing_t {
+    u32_t address, barrier;
+    bool to_both;
+};
+
+// For a map of rank 2, `image` is the row.
+struct pixel_t {
+    int image, at[3];
+};
+
+// A swizzled operand, in rows of RowBytes. `panel_pitch` parts the 64-element panels of a transposed one.
+// The swizzle is a function of the address, so an operand may start on any row. Add bytes / 16 to move it.
+template <int RowBytes> CKD_DEVICE u64_t describe(u32_t address, u32_t panel_pitch = 16) {
+    constexpr u64_t swizzle = RowBytes == 128 ? 1 : RowBytes == 64 ? 2 : 3;
+    return swizzle << 62 | (u64_t)(8 * RowBytes / 16) << 32 |
+           (panel_pitch / 16 << 16 | (address & 0x3FFFF) / 16);
+}
+
+// Only the low word changes, and saying so saves a carry.
+CKD_DEVICE u64_t advanced(u64_t operand, u32_t bytes) {
+    return (operand & ~0xFFFFFFFFull) | ((u32_t)operand + bytes / 16);
+}
+
+// A warpgroup's 64 x CKD_COLUMNS sums. Element 4j + 2h + e of a thread is in row 16 warp + 8h + lane / 4, and
+// column 8j + 2 (lane % 4) + e.
+using sum_t = CKD_SUM_T;
+using sums_t = sum_t[CKD_COLUMNS / 2];
+
+#ifdef CKD_SIMULATOR
+#include <tests/simulator/compiler/hopper.hip>
+#else
+
 CKD_DEVICE void barrier_init(u32_t barrier, int arrivals) {
     asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(barrier), "r"(arrivals) : "memory");
 }
@@ -73,12 +106,6 @@ CKD_DEVICE void prefetch_to_l2(const void *address) {
     asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
 }
 
-// Where a load goes. With `to_both`, to the same place in both blocks of the cluster.
-struct landing_t {
-    u32_t address, barrier;
-    bool to_both;
-};
-
 #define CKD_BULK_LOAD(rank, mode, coordinates, offsets, ...)                                                 \
     if (landing.to_both)                                                                                     \
         asm volatile("cp.async.bulk.tensor." rank ".shared::cluster.global" mode                             \
@@ -96,11 +123,6 @@ struct landing_t {
 CKD_DEVICE void load_box(const landing_t &landing, const encoded_map_t &map, int a, int b, int c, int d) {
     CKD_BULK_LOAD("4d", "", "{%4, %5, %6, %7}", "", "r"(a), "r"(b), "r"(c), "r"(d));
 }
-
-// For a map of rank 2, `image` is the row.
-struct pixel_t {
-    int image, at[3];
-};
 
 CKD_DEVICE void load_pixels(const landing_t &landing, const encoded_map_t &map, int rank, int channel,
                             const pixel_t &first, const int (&offsets)[3]) {
@@ -143,24 +165,6 @@ CKD_DEVICE void store_transposed(u32_t address, const u32_t (&r)[4]) {
                  : "memory");
 }
 
-// A swizzled operand, in rows of RowBytes. `panel_pitch` parts the 64-element panels of a transposed one.
-// The swizzle is a function of the address, so an operand may start on any row. Add bytes / 16 to move it.
-template <int RowBytes> CKD_DEVICE u64_t describe(u32_t address, u32_t panel_pitch = 16) {
-    constexpr u64_t swizzle = RowBytes == 128 ? 1 : RowBytes == 64 ? 2 : 3;
-    return swizzle << 62 | (u64_t)(8 * RowBytes / 16) << 32 |
-           (panel_pitch / 16 << 16 | (address & 0x3FFFF) / 16);
-}
-
-// Only the low word changes, and saying so saves a carry.
-CKD_DEVICE u64_t advanced(u64_t operand, u32_t bytes) {
-    return (operand & ~0xFFFFFFFFull) | ((u32_t)operand + bytes / 16);
-}
-
-// A warpgroup's 64 x CKD_COLUMNS sums. Element 4j + 2h + e of a thread is in row 16 warp + 8h + lane / 4, and
-// column 8j + 2 (lane % 4) + e.
-using sum_t = CKD_SUM_T;
-using sums_t = sum_t[CKD_COLUMNS / 2];
-
 CKD_DEVICE void multiply(sums_t &sums, u64_t rows, u64_t columns, bool adds) {
     asm volatile(CKD_WGMMA : CKD_WGMMA_SUMS(sums) : "l"(rows), "l"(columns), "r"((int)adds));
 }
@@ -183,5 +187,7 @@ template <int Blocks> CKD_DEVICE void settle(sums_t (&sums)[Blocks]) {
     for (int block = 0; block < Blocks; block++)
         asm volatile("" : CKD_WGMMA_SUMS(sums[block])::"memory");
 }
+
+#endif
 
 } // namespace hopper

@@ -10,7 +10,8 @@ set(CKD_SIMULATOR_FOLDER ${PROJECT_BINARY_DIR}/tests/simulator)
 set(CKD_SIMULATOR_LIBRARY ${CKD_SIMULATOR_FOLDER}/libsimulated_amdhip64.so)
 
 # The machine runs on its fibers' stacks, which the sanitizers' runtimes know nothing of, and must be quick.
-add_library(simulator_machine OBJECT machine/checks.c machine/matrix.c machine/scheduler.c machine/transfers.c)
+add_library(simulator_machine OBJECT machine/checks.c machine/copy_engine.c machine/matrix.c machine/scheduler.c
+                                     machine/signals.c machine/transfers.c machine/wgmma.c)
 target_compile_options(simulator_machine PRIVATE -O2 -march=x86-64-v3 -fno-sanitize=all -fno-strict-aliasing
                                                  -fno-semantic-interposition -fcf-protection=none)
 
@@ -24,7 +25,12 @@ add_library(simulated_nvrtc SHARED compiler/nvrtc.c)
 target_compile_definitions(simulated_nvrtc PRIVATE CKD_SIMULATOR_COMPILER="${CKD_SIMULATOR_FOLDER}/clang")
 set_target_properties(simulated_amdhip64 simulated_nvrtc PROPERTIES LIBRARY_OUTPUT_DIRECTORY
                                                                     ${CKD_SIMULATOR_FOLDER})
-add_custom_target(simulator DEPENDS simulated_amdhip64 simulated_nvrtc)
+
+add_library(simulated_cuda SHARED runtime/cuda.c runtime/cuda_aliases.c)
+target_link_libraries(simulated_cuda PRIVATE simulated_amdhip64)
+set_target_properties(simulated_cuda PROPERTIES OUTPUT_NAME cuda SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY
+                                                                             ${CKD_SIMULATOR_FOLDER}/sm_90)
+add_custom_target(simulator DEPENDS simulated_amdhip64 simulated_cuda simulated_nvrtc)
 
 add_executable(simulated_example ${PROJECT_SOURCE_DIR}/examples/convolve.c)
 target_compile_definitions(simulated_example PRIVATE USE_HIP)
@@ -33,7 +39,8 @@ set_target_properties(simulated_example PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CK
 
 # Cached kernels are only good for the stand-in compiler that built them.
 set(CKD_SIMULATOR_VERSION "")
-foreach(file compiler/builtins.hip compiler/clang.in compiler/instrument.awk machine/abi.h)
+foreach(file compiler/builtins.hip compiler/clang.in compiler/hopper.hip compiler/instrument.awk machine/abi.h
+             machine/hopper_abi.h)
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${file})
   file(SHA1 ${CMAKE_CURRENT_SOURCE_DIR}/${file} hash)
   string(SHA1 CKD_SIMULATOR_VERSION "${CKD_SIMULATOR_VERSION}${hash}")
@@ -41,7 +48,7 @@ endforeach()
 configure_file(compiler/clang.in ${CKD_SIMULATOR_FOLDER}/clang @ONLY)
 configure_file(simulate.in ${CKD_SIMULATOR_FOLDER}/simulate @ONLY)
 
-foreach(target gfx90a gfx942 gfx1100 gfx1201 sm_80)
+foreach(target gfx90a gfx942 gfx1100 gfx1201 sm_80 sm_90)
   ckd_python_test(simulator_${target} test_families.py -k ${target})
 endforeach()
 # Only the full run has cases for the other three targets.

@@ -1,6 +1,7 @@
 // Put in front of every kernel that is built for the simulator: the compiler's builtins, and the second half
 // of kernels/arch/ptx.hip.
 #include "tests/simulator/machine/abi.h"
+#include "tests/simulator/machine/hopper_abi.h"
 
 namespace simulator {
 
@@ -108,6 +109,10 @@ WMMA_INTEGER(i32_16x16x16_iu8_w32_gfx12, SIMULATOR_WMMA_GFX12, 8)
 
 #ifdef __CUDA_ARCH__
 namespace ptx {
+
+inline unsigned shared_address(const void *pointer) {
+    return (const char *)pointer - (const char *)simulator_shared_memory();
+}
 
 inline unsigned round_to_tf32(unsigned bits) {
     return (bits & 0x7F800000) == 0x7F800000 ? bits : (bits + 0x1000) & ~0x1FFFu;

@@ -29,6 +29,7 @@ typedef struct {
     const kernel_t *kernel;
     uint32_t grid[3];
     uint32_t threads, shared_bytes;
+    uint32_t cluster; /* blocks along x; 0 for none */
     bool cooperative;
     void *params;
 } dispatch_t;

@@ -63,6 +63,10 @@ static inline float element(simulator_type_t type, const void *registers, int in
     }
 }
 
+float matrix_element(simulator_type_t type, const void *registers, int index) {
+    return element(type, registers, index);
+}
+
 static cell_t operand_cell(const simulator_matrix_t *instruction, bool is_a, int lane, int index, int count) {
     const int per_register = 4 / type_size(instruction->a_type), side = instruction->rows;
     switch (instruction->layout) {

@@ -87,6 +87,10 @@ void simulator_wave_barrier(void) {
     wave_meet(NULL, NULL, CALL_SITE);
 }
 
+void lane_sleep(const void *site) {
+    yield(LANE_ASLEEP, site);
+}
+
 void simulator_sleep(void) {
     if (!machine.dispatch->cooperative)
         fault(CALL_SITE, "waits for another block in a launch that is not cooperative");
@@ -187,8 +191,33 @@ typedef struct seat {
     history_t history[MAX_SHARED_BYTES];
     _Alignas(SHARED_ALIGNMENT) char shared[MAX_SHARED_BYTES];
     copy_t copies[MAX_BLOCK_THREADS][MAX_PENDING_COPIES];
+    product_t products[MAX_BLOCK_THREADS / 32][MAX_PENDING_PRODUCTS];
     _Alignas(16) char stacks[MAX_BLOCK_THREADS][STACK_BYTES];
 } seat_t;
+
+static seat_t *seats;
+
+static int cluster_size(void) {
+    return machine.dispatch->cluster ? (int)machine.dispatch->cluster : 1;
+}
+
+/* The seats in use come first, so a block of an earlier launch is never found. */
+block_t *cluster_member(int rank) {
+    const int *own = machine.block->id, id[3] = {own[0] - own[0] % cluster_size() + rank, own[1], own[2]};
+    for (seat_t *seat = seats; seat && rank < cluster_size(); seat = seat->next)
+        if (memcmp(seat->block.id, id, sizeof id) == 0)
+            return &seat->block;
+    return NULL;
+}
+
+static _Noreturn void report_deadlock(void) {
+    for (seat_t *seat = seats;; seat = seat->next) {
+        machine.block = &seat->block;
+        for (int index = 0; index < seat->block.wave_count; index++)
+            if ((machine.lane = first_lane(&seat->block.waves[index], LANE_ASLEEP)))
+                fault(machine.lane->site, "deadlock: every thread waits");
+    }
+}
 
 static void start_block(seat_t *seat, uint64_t index) {
     const dispatch_t *dispatch = machine.dispatch;
@@ -201,8 +230,10 @@ static void start_block(seat_t *seat, uint64_t index) {
     }
     memset(seat->shared, POISON, dispatch->shared_bytes);
     for (int first = 0; first < threads; first += wave_size)
-        block->waves[block->wave_count++] = (wave_t){
-            .lanes = &seat->lanes[first], .size = threads - first < wave_size ? threads - first : wave_size};
+        block->waves[block->wave_count++] =
+            (wave_t){.lanes = &seat->lanes[first],
+                     .products = seat->products[first / 32],
+                     .size = threads - first < wave_size ? threads - first : wave_size};
     for (int thread = 0; thread < threads; thread++) {
         /* As if switch_fiber had been called from just before run_thread's first instruction. */
         uintptr_t *top = (uintptr_t *)(seat->stacks[thread] + STACK_BYTES);
@@ -215,7 +246,6 @@ static void start_block(seat_t *seat, uint64_t index) {
 }
 
 void machine_run(const dispatch_t *dispatch, const range_t *memory, int memory_count) {
-    static seat_t *seats;
     static bool backwards;
     machine.dispatch = dispatch;
     machine.memory = memory;
@@ -224,7 +254,7 @@ void machine_run(const dispatch_t *dispatch, const range_t *memory, int memory_c
 
     /* A result must not depend on the order of the blocks. */
     backwards = !backwards;
-    const uint64_t resident = dispatch->cooperative ? blocks : 1;
+    const uint64_t resident = dispatch->cooperative ? blocks : (uint64_t)cluster_size();
     for (uint64_t first = 0; first < blocks; first += resident) {
         seat_t **link = &seats;
         for (uint64_t index = first; index < first + resident; index++, link = &(*link)->next) {
@@ -232,12 +262,18 @@ void machine_run(const dispatch_t *dispatch, const range_t *memory, int memory_c
                 *link = reserve(sizeof **link);
             start_block(*link, backwards ? blocks - 1 - index : index);
         }
+        int idle_rounds = 0;
         for (bool waiting = true; waiting;) {
+            const uint64_t before = machine.clock;
             waiting = false;
             for (seat_t *seat = seats; seat != *link; seat = seat->next) {
                 run_block(&seat->block);
                 waiting = waiting || !seat->block.ended;
             }
+            idle_rounds = machine.clock == before ? idle_rounds + 1 : 0;
+            if (waiting && idle_rounds > 1 && !dispatch->cooperative)
+                report_deadlock();
         }
+        require_no_tensor_copies();
     }
 }

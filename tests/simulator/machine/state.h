@@ -4,7 +4,7 @@
 
 #include "tests/simulator/machine/machine.h"
 
-enum { MAX_WAVE_SIZE = 64, MAX_PENDING_COPIES = 256 };
+enum { MAX_WAVE_SIZE = 64, MAX_PENDING_COPIES = 256, MAX_PENDING_PRODUCTS = 80, NAMED_BARRIERS = 16 };
 
 typedef enum { LANE_READY, LANE_AT_WAVE, LANE_AT_BARRIER, LANE_ASLEEP, LANE_ENDED } lane_state_t;
 
@@ -13,6 +13,13 @@ typedef struct {
     int bytes, group;
     char data[16];
 } copy_t;
+
+typedef struct {
+    const char *instruction;
+    char *sums; /* the first lane's */
+    uint64_t a, b;
+    int adds, group;
+} product_t;
 
 typedef struct wave wave_t;
 typedef void (*wave_operation_t)(wave_t *wave);
@@ -29,12 +36,15 @@ typedef struct {
 
     copy_t *copies;
     int copy_count, copy_groups;
+    int cluster_rounds;
 } lane_t;
 
 struct wave {
     lane_t *lanes;
     int size;
     uint64_t met_at; /* on the machine's clock */
+    product_t *products;
+    int product_count, product_groups;
 };
 
 /* The last accesses to a byte of shared memory: the clock's reading times MAX_BLOCK_THREADS, plus the thread.
@@ -50,6 +60,7 @@ typedef struct {
     char *shared;
     history_t *history;
     uint64_t met_at;
+    int named_arrivals[NAMED_BARRIERS], cluster_arrivals;
     bool ended;
 } block_t;
 
@@ -70,6 +81,14 @@ extern machine_t machine __attribute__((visibility("hidden")));
 /* Waits for the wave's other lanes; `operation` then runs once, and finds each lane's `operands`. */
 void wave_meet(wave_operation_t operation, void *operands, const void *site);
 void wave_require_all_lanes(const wave_t *wave);
+
+/* Lets all others run; the caller then looks again at what it waits for. */
+void lane_sleep(const void *site);
+/* Of the running block's cluster; NULL past the last. */
+block_t *cluster_member(int rank);
+void require_no_tensor_copies(void);
+
+float matrix_element(simulator_type_t type, const void *registers, int index);
 
 void check_alignment(const void *address, size_t alignment, const void *site);
 void check_shared(const lane_t *lane, const void *address, size_t size, bool writes, const void *site);

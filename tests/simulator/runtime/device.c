@@ -21,6 +21,7 @@ static void choose_model(void) {
         {.arch = "gfx1030", .wave_size = 32, .shared_bytes = 65536},
         {.arch = "gfx1100", .wave_size = 32, .shared_bytes = 65536},
         {.arch = "gfx1201", .wave_size = 32, .shared_bytes = 65536},
+        {.arch = "sm_90", .wave_size = 32, .shared_bytes = MAX_SHARED_BYTES},
         {.arch = "sm_80", .wave_size = 32, .shared_bytes = MAX_SHARED_BYTES},
     };
     const char *arch = getenv("CKD_SIMULATOR_ARCH"), *processors = getenv("CKD_SIMULATOR_PROCESSORS");

@@ -97,7 +97,7 @@ hipError_t hipModuleOccupancyMaxActiveBlocksPerMultiprocessor(int *blocks, hipFu
 }
 
 /* Our kernels take one struct, and their blocks are one-dimensional. */
-static hipError_t launch(hipFunction_t function, dispatch_t dispatch, unsigned block_rows,
+hipError_t module_launch(hipFunction_t function, dispatch_t dispatch, unsigned block_rows,
                          hipStream_t stream) {
     if (!function || !dispatch.params || function->kernel.entry->params_size > MAX_PARAMS_BYTES)
         return hipErrorInvalidValue;
@@ -133,7 +133,7 @@ hipError_t hipModuleLaunchKernel(hipFunction_t function, unsigned grid_x, unsign
                                  .threads = block_x,
                                  .shared_bytes = shared_bytes,
                                  .params = extra ? packed_params(function, extra) : arguments[0]};
-    return launch(function, dispatch, block_y * block_z, stream);
+    return module_launch(function, dispatch, block_y * block_z, stream);
 }
 
 /* ROCm's header declares this from 5.5 on. */
@@ -146,5 +146,5 @@ hipError_t hipModuleLaunchCooperativeKernel(hipFunction_t function, unsigned gri
                                  .shared_bytes = shared_bytes,
                                  .cooperative = true,
                                  .params = arguments ? arguments[0] : NULL};
-    return launch(function, dispatch, block_y * block_z, stream);
+    return module_launch(function, dispatch, block_y * block_z, stream);
 }

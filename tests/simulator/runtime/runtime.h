@@ -40,6 +40,9 @@ typedef struct command {
 /* Copies the command, parameters included, into the stream's queue or into the graph that it captures. */
 hipError_t stream_submit(hipStream_t stream, const command_t *command);
 
+hipError_t module_launch(hipFunction_t function, dispatch_t dispatch, unsigned block_rows,
+                         hipStream_t stream);
+
 /* Aborts when the host has no memory left. */
 void *allocate_zeroed(size_t bytes);
 

@@ -1,0 +1,78 @@
+// The simulator's version of the instructions in kernels/igemm_sm90/hopper.hip.
+
+inline void barrier_init(u32_t barrier, int arrivals) {
+    simulator_mbarrier_init(barrier, arrivals);
+}
+inline void barrier_wait(u32_t barrier, int parity) {
+    simulator_mbarrier_wait(barrier, parity);
+}
+inline void barrier_expect(u32_t barrier, int bytes) {
+    simulator_mbarrier_arrive(barrier, bytes);
+}
+inline u32_t address_in_block(u32_t address, int rank) {
+    return simulator_map_to_rank(address, rank);
+}
+
+inline void barrier_arrive_if(bool condition, u32_t mapped_barrier) {
+    if (condition)
+        simulator_mbarrier_arrive(mapped_barrier, 0);
+}
+
+inline void publish_barriers_to_cluster() {
+    simulator_cluster_arrive();
+    simulator_cluster_wait();
+}
+
+inline void meet(int name, int threads) {
+    simulator_named_barrier(name, threads, true);
+}
+inline void signal(int name, int threads) {
+    simulator_named_barrier(name, threads, false);
+}
+inline bool elect_one() {
+    return lane_id() == 0;
+}
+
+template <int Registers> void shrink_registers() {}
+template <int Registers> void grow_registers() {}
+inline void prefetch_map(const encoded_map_t &) {}
+inline void prefetch_to_l2(const void *) {}
+inline void publish_to_copy_engine() {}
+
+inline void load_box(const landing_t &landing, const encoded_map_t &map, int a, int b, int c, int d) {
+    const int coordinates[] = {a, b, c, d};
+    simulator_tensor_load(&map, landing.address, landing.barrier, landing.to_both ? 3 : 0, 4, coordinates,
+                          nullptr);
+}
+
+inline void load_pixels(const landing_t &landing, const encoded_map_t &map, int rank, int channel,
+                        const pixel_t &first, const int (&offsets)[3]) {
+    int coordinates[5] = {channel, first.at[2], first.at[1], first.at[0]};
+    coordinates[rank - 1] = first.image;
+    const int reversed[] = {offsets[2], offsets[1], offsets[0]};
+    simulator_tensor_load(&map, landing.address, landing.barrier, landing.to_both ? 3 : 0, rank, coordinates,
+                          rank > 2 ? reversed : nullptr);
+}
+
+inline void store_box(const encoded_map_t &map, u32_t address, int a, int b, int c) {
+    const int coordinates[] = {a, b, c};
+    simulator_tensor_store(&map, address, 3, coordinates);
+}
+
+template <int Pending> void wait_until_boxes_are_read() {
+    simulator_tensor_store_wait(Pending);
+}
+inline void store_transposed(u32_t address, const u32_t (&r)[4]) {
+    simulator_store_matrices_transposed(address, r);
+}
+inline void multiply(sums_t &sums, u64_t rows, u64_t columns, bool adds) {
+    simulator_wgmma(CKD_WGMMA, sums, rows, columns, adds);
+}
+inline void begin_products() {}
+inline void commit_products() {
+    simulator_wgmma_commit();
+}
+template <int Pending> void wait_for_products() {
+    simulator_wgmma_wait(Pending);
+}
+template <int Blocks> void settle(sums_t (&)[Blocks]) {}
