@@ -393,7 +393,8 @@ int act_db(const options_t *options) {
     if (!subcommand->needs_device && !options->device && session_would_be_private(options))
         connection.device = "host"; /* which starts at once */
     /* A daemon would make a missing file and set a corrupt one aside, which only looking should not do. */
-    bool done = (!options->db || subcommand->run == import || upkeep_probe(options->db, &errand.failure)) &&
+    bool done = (!options->db || subcommand->run == import ||
+                 upkeep_probe(options->db, subcommand->run == check, &errand.failure)) &&
                 session_open(&errand.session, &connection, &errand.failure) && subcommand->run(&errand);
     session_close(&errand.session);
     if (!done)

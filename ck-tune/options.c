@@ -57,8 +57,20 @@ static const char usage[] =
     "  --unused DAYS     those not used for this long\n"
     "  --other-devices   those of other GPU models\n"
     "\n"
+    "A problem's flags are MIOpenDriver's, with its defaults, and these:\n"
+    "  --layout NAME     of all three tensors: NCHW (the default), NHWC or GNHWC\n"
+    "  --type T          f16, bf16, f32, f64, i8, e4m3, e5m2, e4m3_fnuz or e5m2_fnuz\n"
+    "  --result_type T   of y, dx or dw; also i32\n"
+    "  --pad_right_h N   the pad after the data, if it differs; likewise _w and _d\n"
+    "  --tf32 1          f32 operands may be rounded to tf32\n"
+    "  --split_k N       slices of the backward-weight sum\n"
+    "  --epilogue EXPR   of acc, d0 to d7 and s0 to s7; likewise --x_expr, --w_expr, --dy_expr\n"
+    "  --reductions LIST of amax, sum and sum_sq; --reduce EXPR says what they reduce\n"
+    "  --s0 VALUE        a scalar, else random; likewise up to --s7, and --eps and --momentum\n"
+    "  --d0_type T       of one tensor; likewise _layout (or channel), _strides and _offset\n"
+    "\n"
     "Exit status: 0 if all went well, 1 if a problem failed or could not be stored, 2 for a wrong\n"
-    "call. 'man ck-tune' has the flags of a problem.\n";
+    "call, 130 after Ctrl-C.\n";
 
 enum { TUNE = 1 << ACTION_TUNE, STATUS = 1 << ACTION_STATUS, DB = 1 << ACTION_DB, ANY = ~0 };
 
@@ -112,18 +124,21 @@ static option_t find_option(const char *word) {
     return option;
 }
 
-static bool unknown_option(const char *word, failure_t *failure) {
-    char name[64];
-    word += strspn(word, "-");
-    snprintf(name, sizeof name, "%.*s", (int)strcspn(word, "="), word);
-    suggestion_t suggestion = {.typed = name};
+static suggestion_t suggest_option(const char *word) {
+    suggestion_t suggestion = {.typed = word + strspn(word, "-")};
     for (option_t option = 0; option < OPTION_COUNT; option++)
         suggestion_consider(&suggestion, known[option].name);
+    return suggestion;
+}
+
+static bool unknown_option(char *word, failure_t *failure) {
+    word[strcspn(word, "=")] = '\0';
+    suggestion_t suggestion = suggest_option(word);
     if (suggestion.best[0])
-        return WRONG("unknown option --%s; did you mean --%s?", name, suggestion.best);
-    if (strlen(name) == 1)
-        return WRONG("unknown option -%s; a problem's flags follow its operation, as in: conv -n 8", name);
-    return WRONG("unknown option --%s", name);
+        return WRONG("unknown option %s; did you mean --%s?", word, suggestion.best);
+    if (strlen(word) == 2)
+        return WRONG("unknown option %s; a problem's flags follow its operation, as in: conv -n 8", word);
+    return WRONG("unknown option %s", word);
 }
 
 static bool parse_integer(option_t option, const char *text, int64_t least, int64_t most, int64_t *value,
@@ -212,6 +227,12 @@ static bool belongs_to_problem(option_t option, const char *word, const char *ne
            (option == OPTION_VERIFY && value && isdigit((unsigned char)value[0]) && !value[1]);
 }
 
+/* None of a problem's flags is this close to one of ours. */
+static bool is_mistyped_option(const char *word) {
+    suggestion_t suggestion = suggest_option(word);
+    return word[1] == '-' && suggestion.best[0] && suggestion.distance == 1 && strlen(word) > strlen("--db1");
+}
+
 static void add_operand(options_t *options, char *word, bool literal) {
     bool first = options->operand_count == 0 && options->action == ACTION_TUNE && !literal;
     for (action_t action = ACTION_STATUS; first && action <= ACTION_DOCTOR; action++)
@@ -241,6 +262,8 @@ static bool read_arguments(int argc, char **argv, options_t *options, bool given
             literal = true;
             continue;
         }
+        if (is_flag && option == OPTION_COUNT && is_mistyped_option(word))
+            return unknown_option(word, failure);
         if (is_flag && option == OPTION_COUNT && starts_unknown_problem(options))
             options->operands_are_a_problem = true;
         if (!is_flag || (options->operands_are_a_problem && belongs_to_problem(option, word, argv[i + 1]))) {

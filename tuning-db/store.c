@@ -147,8 +147,11 @@ static bool make_folders(store_t *store, char *folder) {
     for (char *slash = strchr(folder + 1, '/');; slash = strchr(slash + 1, '/')) {
         if (slash)
             *slash = '\0';
-        if (mkdir(folder, 0777) != 0 && errno != EEXIST && access(folder, F_OK) != 0)
-            return refuse(store, TROUBLE_UNREACHABLE, "cannot be created: %s", strerror(errno));
+        int error = mkdir(folder, 0777) == 0 ? 0 : errno;
+        struct stat about;
+        if (error && (stat(folder, &about) != 0 || !S_ISDIR(about.st_mode)))
+            return refuse(store, TROUBLE_UNREACHABLE, "cannot be created: %s: %s", folder,
+                          strerror(error == EEXIST ? ENOTDIR : error));
         if (!slash)
             return true;
         *slash = '/';

@@ -25,9 +25,9 @@ static bool close_store(store_t *store, bool succeeded, failure_t *failure) {
     return succeeded || store_failure(store, failure);
 }
 
-bool upkeep_probe(const char *path, failure_t *failure) {
+bool upkeep_probe(const char *path, bool thoroughly, failure_t *failure) {
     store_t store = store_for(&(upkeep_t){.path = path});
-    return close_store(&store, store_open(&store), failure);
+    return close_store(&store, store_open(&store) && (!thoroughly || store_check(&store)), failure);
 }
 
 typedef struct {

@@ -32,8 +32,8 @@ typedef struct {
 } upkeep_counts_t;
 #undef UPKEEP_COUNT_MEMBER
 
-/* Whether the file is there, and opens as a tuning database. */
-bool upkeep_probe(const char *path, failure_t *failure);
+/* Whether the file is there, and opens as a tuning database. To be thorough is to read all of it. */
+bool upkeep_probe(const char *path, bool thoroughly, failure_t *failure);
 
 /* Prints about `bytes` of lines, in order, from the record after the line `after`; "" starts. Printing
  * nothing means the end. Damaged records are left out. */

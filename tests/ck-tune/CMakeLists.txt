@@ -1,0 +1,3 @@
+foreach(name reading tuning tensors output)
+  ckd_python_test(ck_tune_${name} test_${name}.py)
+endforeach()

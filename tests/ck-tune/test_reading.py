@@ -1,0 +1,255 @@
+"""From text to problems. Nothing here starts a daemon."""
+
+import gzip
+import random
+
+import pytest
+from support.tool import ck_tune
+
+LINE = "convfp16 -n 2 -c 16 -H 9 -W 7 -k 24 -y 3 -x 1 -p 1 -q 0 -u 2 -v 1 -g 4 -F 1 -t 1"
+KEY = "fwd f16 nchw n2 g4 c16 k24 i9x7 f3x1 s2x1 d1x1 p1x0/1x0"
+LOGGED = "MIOpen(HIP): Command [LogCmdConvolution] ./bin/MIOpenDriver "
+SMALL = "n2 g1 c4 k6 i8x8 f3x3 s1x1 d1x1 p0x0/0x0"
+S = "-n 2 -c 4 -k 6 -H 8 -W 8"
+GROUPED = "2 4 2 6 4 3 3 9 9 2 2 1 1 1 1 1 0"
+GROUPED_KEY = "n2 g4 c16 k24 i9x9 f3x3 s2x2 d1x1 p1x1/1x0"
+BN = "-n 4 -c 8 -H 5 -W 3"
+
+
+def read(text, *options, status=0):
+    return ck_tune("--dry-run --json", *options, "-", stdin=text, status=status)
+
+
+def problems(text, *options):
+    return [(row["problem"], row["count"]) for row in read(text, *options).rows]
+
+
+def test_lines_mean_what_their_programs_take_them_to():
+    cases = {
+        "MIOpenDriver conv -F 1": "fwd f32 nchw n100 g1 c3 k32 i32x32 f3x3 s1x1 d1x1 p0x0/0x0",
+        f"convbfp16 {S} -F 1 -F 4": f"bwd_weight bf16 nchw {SMALL}",
+        f"convint8 {S} -F 2": f"bwd_data i8 nchw {SMALL} dx=i32",
+        f"convfp8 {S} -F 1 -g 0 -S ConvDirectNaive -& 1 -# 0": f"fwd e4m3_fnuz nchw {SMALL}",
+        f"conv {S} -F 1 -I nhwc -f Nhwc --out_layout=NHWC": f"fwd f32 nhwc {SMALL}",
+        f"conv {S} -F 1 -M 0": f"fwd tf32 nchw {SMALL}",
+        f"conv {S} -F 1 -b 1": f"fwd f32 nchw {SMALL} d0=f32:channel epilogue=acc+d0",
+        f"conv {S} -F 2 -p 2 -q 2 -z valid": f"bwd_data f32 nchw {SMALL}",
+        f"conv {S} -F 1 -y 4 -x 5 -v 3 -z same": "fwd f32 nchw n2 g1 c4 k6 i8x8 f4x5 s1x3 d1x1 p1x1/1x1",
+        f"conv {S} -F 1 -l 2 -z same": "fwd f32 nchw n2 g1 c4 k6 i8x8 f3x3 s1x1 d2x1 p0x0/0x0",
+        f"conv {S} -F 1 -_ 3 -! 5 -@ 2 -$ 1": "fwd f32 nchw n2 g1 c4 k6 i5x8x8 f2x3x3 s1x1x1 d1x1x1 p1x0x0/1x0x0",
+        f"conv {S} -F 1 -m trans -u 2 -Y 1 -g 2": "bwd_data f32 nchw n2 g2 c6 k4 i18x10 f3x3 s2x1 d1x1 p0x0/0x0",
+        f"{LOGGED}conv {S} -F 1 -m trans -g 2": "bwd_data f32 nchw n2 g2 c12 k4 i10x10 f3x3 s1x1 d1x1 p0x0/0x0",
+        f"miopenConvolutionBackwardWeights: ./bin/MIOpenDriver conv {S} -t 1": f"bwd_weight f32 nchw {SMALL}",
+        f"conv {S} -F 1 -p 2 --pad_right_h 1": "fwd f32 nchw n2 g1 c4 k6 i8x8 f3x3 s1x1 d1x1 p2x0/1x0",
+        f"conv {S} -F 1 --spatial_dim 1": "fwd f32 nchw n2 g1 c4 k6 i8 f3 s1 d1 p0/0",
+        f"conv {S} -F 4 --type bf16 --result_type f32 --split_k 2": f"bwd_weight bf16 nchw {SMALL} split_k=2 dw=f32",
+        f"conv {S} -F 2 --x_offset 4": f"bwd_data f32 nchw {SMALL} dx=f32@4",
+        f"conv {S} -F 1 -I CHWN": f"fwd f32 nchw {SMALL} x=f32:0,1,128,16,2",
+        f"conv {S} -F 1 --epilogue 'select(acc < 0, d0, acc)'": f"fwd f32 nchw {SMALL} d0 epilogue=select(acc<0,d0,acc)",
+        f"bnormfp16 {BN}": "bn_train f16 nchw n4 c8 i5x3 per_activation",
+        f"bnorm {BN} -m 1 -F 1 -b 1 -s 1 -L nhwc": "bn_train f32 nhwc n4 c8 i5x3 mean inv_std",
+        f"bnorm {BN} -m 1 --forw 0 -b 1 -r 1": "bn_bwd f32 nchw n4 c8 i5x3 mean inv_std",
+        f"bnorm {BN} -m 1 -D 2 -F 2 -f 3": "bn_infer f32 nchw n4 c8 i2x5x3 epilogue=relu(acc)",
+        f"bnormfp16fp32 {BN} -m 1 -F 2": "bn_infer f16 nchw n4 c8 i5x3 scale=f16 bias=f16",
+        f"ckProfiler grouped_conv_fwd 1 1 0 1 1 0 1 {GROUPED}": f"fwd f16 nhwc {GROUPED_KEY}",
+        f"ckProfiler grouped_conv_fwd 2 0 1 1 0 1 {GROUPED}": f"fwd bf16 gnhwc {GROUPED_KEY}",
+        f"grouped_conv_bwd_data 0 1 1 1 0 1 {GROUPED}": f"bwd_data f32 nhwc {GROUPED_KEY}",
+        f"grouped_conv_bwd_data 3 3 1 1 0 1 {GROUPED} 1": f"bwd_data tf32 nchw {GROUPED_KEY}",
+        f"grouped_conv_bwd_weight 2 2 1 1 0 1 {GROUPED} 4": f"bwd_weight bf16 nhwc {GROUPED_KEY} split_k=4 dw=f32",
+        f"grouped_conv_bwd_weight 1 1 1 1 0 1 {GROUPED} all": f"bwd_weight f16 gnhwc {GROUPED_KEY}",
+        "ckProfiler conv2d_fwd 1 1 1 1 1 1 0 5 2 6 4 3 3 8 8 1 1 1 1 0 0 0 0": f"fwd f16 nhwc {SMALL}",
+        "ckProfiler bnorm_infer -D 4,8,5,3 -R 0,2,3 -v 1 1 3 1": "bn_infer f32 nchw n4 c8 i5x3",
+        "ckProfiler bnorm_fwd -D 4,5,3,8 -R 0,1,2 -v 1 6 0 1 3 1": "bn_train f64 nhwc n4 c8 i5x3 mean inv_std",
+        "bnorm_bwd -D 4,5,3,8 -R 0,1,2 0 0 3 1": "bn_bwd f16 nhwc n4 c8 i5x3 dy=f32 dx=f32 scale=f16",
+        "4-8-8-3x3-6-6-6-2-0x0-1x1-1x1-0-NHWC-NHWC-NHWC-INT8INT8INT32-F=A:0.1,0,B": f"fwd i8 nhwc {SMALL} y=i32",
+        "6-6-6-3x3-4-8-8-2-0x0-1x1-1x1-0-NCHW-FP16-W=A:0.1,0,B;C:1,0,D": f"bwd_weight f16 nchw {SMALL}",
+    }
+    assert {row["line"]: row["problem"] for row in read("\n".join(cases)).rows} == dict(
+        enumerate(cases.values(), 1)
+    )
+
+
+def test_three_spellings_of_a_random_convolution_agree():
+    draw = random.Random(1)
+    lines = []
+    for n in range(1, 101):
+        rank, g, c, k = draw.choice([2, 3]), *(draw.randint(1, 5) for _ in range(3))
+        f, s, d, p = ([draw.randint(low, 3) for _ in range(rank)] for low in (1, 1, 1, 0))
+        i = [draw.randint(7, 20) for _ in range(rank)]
+        o = [(i[a] + 2 * p[a] - d[a] * (f[a] - 1) - 1) // s[a] + 1 for a in range(rank)]
+        op = draw.randrange(3)
+        stems = {"in": i, "fil": f, "conv_stride": s, "dilation": d, "pad": p}
+        flags = [f"--{stem}_{'dhw'[a - rank]} {v[a]}" for stem, v in stems.items() for a in range(rank)]
+        flags += [f"-n {n}", f"-c {g * c}", f"-k {g * k}", f"-g {g}", f"-F {1 << op}", f"-_ {rank}"]
+        draw.shuffle(flags)
+        lines.append(f"convfp16 {' '.join(flags)}")
+        numbers = " ".join(map(str, [rank, g, n, k, c, *f, *i, *s, *d, *p, *p]))
+        name = ["fwd 1 3 0", "bwd_data 1 3", "bwd_weight 1 4"][op]
+        lines.append(f"ckProfiler grouped_conv_{name} 1 1 0 1 {numbers} {'-1' if op == 2 else ''}")
+        first, second = ([g * c, *i], [g * k, *o])[:: -1 if op else 1]
+        f, p, s, d = ("x".join(map(str, v)) for v in (f, p, s, d))
+        fields = [*first, f, *second, n, p, s, d, 0, "NCHW" if rank == 2 else "NCDHW", "FP16", "FBW"[op]]
+        lines.append("-".join(map(str, fields)) + (f"_g{g}" if g > 1 else "") + "=Solver:1,0,Algorithm")
+    assert [count for _, count in problems("\n".join(lines))] == [3] * 100
+
+
+def test_pasting_does_not_change_a_command():
+    whole = f"./bin/MIOpenDriver {LINE}"
+    forms = [
+        f"$ {whole}",
+        f"root@node:~# MIOPEN_LOG_LEVEL=6 {whole} 2>&1 | tee log",
+        f"PS C:\\work> .\\MIOpenDriver.exe {LINE}",
+        f"[rank3]: 1234 MIOpen(HIP)   6.425: Command [LogCmdConvolution] {whole}",
+        f"MIOpenDriver: {LINE}",
+        f'"{whole}"',
+        f"Try `{whole}`.",
+        f"| {LINE} | 12.5 |",
+        f"{whole}.",
+        f"{whole} # -n 99",
+        f"{whole} $EXTRA",
+        f"{whole} is slow here",
+        f'{{"log": "{whole}\\n", "n": 3}}',
+        str(whole.split()),
+        whole.replace("-k 24", "k 24"),
+        whole.replace(" -y", " \\\n> -y").replace(" -u", " \\ \n    -u"),
+        whole.replace(" -y", " `\n -y"),
+        whole.replace(" -y", "\n-y"),
+        whole.replace(" ", "\u00a0"),
+        whole.replace(" ", "&nbsp;"),
+        whole.replace(" ", "\t"),
+        whole.replace("-", "\u2013"),
+        whole.replace("-n ", "\u2014batchsize\u200b "),
+        f"\x1b[01;31m\x1b[K{whole.replace('16 -H', '16' + chr(27) + '[m -H')}\x1b[0m",
+        f" 10%|#   |\r 20%|##  |\r{whole}",
+    ]
+    twice = [f"{LOGGED}{LINE}{LOGGED}{LINE}", f"{whole} && {whole}"]
+    noise = [
+        "a conv layer is slow",
+        "MIOpenDriver is a program",
+        "2024-10-12-10-30 conv1 done",
+        "conv - no",
+        "",
+    ]
+    assert problems("\n".join(noise + forms + noise + twice)) == [(KEY, len(forms) + 4)]
+
+
+@pytest.mark.parametrize(
+    "encoding, ending",
+    [("utf-8-sig", "\r\n"), ("utf-16", "\r\n"), ("utf-16-be", "\n"), ("utf-16-le", "\n"), ("cp1252", "\r")],
+)
+def test_any_way_of_saving_reads_alike(encoding, ending):
+    text = ending.join([LINE, "caf\u00e9", "", LINE.replace(" -F 1", "\u00a0\u2013F 2")])
+    rows = read(text.encode(encoding)).rows
+    assert [(row["line"], row["problem"]) for row in rows] == [(1, KEY), (4, KEY.replace("fwd", "bwd_data"))]
+
+
+def test_doubtful_lines_are_refused_with_number_and_reason_and_the_rest_go_on():
+    cases = {
+        "conv -n 1 --batchsiz 2": "did you mean --batchsize?",
+        "conv -n 1 -c": "-c has no value",
+        "conv -n -c 4": "-n has no value",
+        "conv -n $N": "shell variable",
+        "conv -c 1,024": "--in_channels 1,024",
+        "conv -c 1 024 -k 8": "'024' is neither",
+        "conv -H 3.5": "whole number",
+        "conv -n 99999999999999999999": "whole number",
+        "conv -u 0": "--conv_stride_h 0",
+        "conv -F 8": "--forw 8",
+        "conv -F 1 -c 4 -g 3": "does not divide",
+        "conv -F 1 -H 2": "window",
+        "conv -I NHCW": "--in_layout NHCW",
+        "conv -Z 1 -L 4": "vectorised",
+        "convfp16 -U fp8": "own type",
+        "conv -F 1 --epilogue 'acc +* 2'": "column 6",
+        "conv -F 1 --d1_type f16 --epilogue acc+d0": "no expression uses it",
+        "convfp16 -F 1 --x_offset 1": "not a multiple",
+        "bnorm -F 4": "--forw 4",
+        "MIOpenDriver convfp61 -n 1": "did you mean convfp16?",
+        f"{LOGGED}conv -n 2 -c 4 -H 1": "cut short",
+        f"ckProfiler grouped_conv_fwd 1 1 0 1 1 0 1 {GROUPED[:-2]}": "do not fit",
+        f"ckProfiler grouped_conv_fwd 9 1 0 1 1 0 1 {GROUPED}": "data types",
+        "ckProfiler bnorm_infer -D 4,8,5,3 -R 0,1,3 1 3 1": "-R must name",
+        "4-8-8-3x3-6-7-6-2-0x0-1x1-1x1-0-NCHW-FP32-F=A:1,0,B": "output size",
+        "conv -n 1" + " " * 70000 + "-c 8": "longer than",
+    }
+    done = read("\n".join([*cases, LINE]), status=1)
+    assert len(done.rows) == len(cases) + 1 and done.rows[-1]["problem"] == KEY
+    for number, (row, reason) in enumerate(zip(done.rows, cases.values(), strict=False), 1):
+        assert row["line"] == number and reason in row["error"]
+        assert f"stdin:{number}: refused: {row['error']}" in done.stderr
+
+
+def test_other_operations_are_skipped_and_are_no_failure():
+    lines = [
+        "MIOpenDriver pool -n 1 -m max",
+        "MIOpenDriver bnorm --help",
+        "ckProfiler gemm 1 1 1",
+        f"# {LINE}",
+    ]
+    done = read("\n".join([*lines, LINE]))
+    assert [(row["problem"], row["count"]) for row in done.rows] == [(KEY, 1)]
+    assert all(f"stdin:{number}: skipped: " in done.stderr for number in range(1, 5))
+
+
+def test_counts_come_from_repeats_tables_and_uniq():
+    search = LOGGED.replace("Cmd", "CmdFind") + LINE + "\n"
+    assert problems(search + (LOGGED + LINE + "\n") * 5000) == [(KEY, 5000)]
+    assert problems(search) == [(KEY, 1)]
+    assert problems(f"     12 {LOGGED}{LINE}\n") == [(KEY, 12)]
+    assert problems(f"model\tcount\tproblem\tus\na\t6\t{LINE}\t3.5\nb\t1,000\t{LINE}\t3.5\n") == [(KEY, 1006)]
+    assert problems(f'Problem,Count\n{LINE},7\n"{LINE}",2\n') == [(KEY, 9)]
+
+
+def test_pass_replaces_a_lines_own():
+    text = f"{LINE}\nbnorm {BN} -m 1\n"
+    ops = ["fwd", "bwd_data", "bwd_weight", "bn_train", "bn_infer", "bn_bwd"]
+    assert [row["op"] for row in read(text, "--pass all").rows] == ops
+    assert [row["op"] for row in read(text, "--pass bwd_weight,bn_infer").rows] == ["bwd_weight", "bn_infer"]
+    assert [row["op"] for row in read(f"conv {S}").rows] == ops[:3]
+
+
+def test_shards_are_even_and_do_not_depend_on_order():
+    draw = random.Random(2)
+    lines = [f"convfp16 -n {n} -c 256 -k {draw.choice([256, 512, 1024])} -F 1" for n in range(1, 61)]
+    shards = [read("\n".join(draw.sample(lines, len(lines))), f"--shard {i}/3").rows for i in (1, 2, 3)]
+    assert len({row["problem"] for rows in shards for row in rows}) == sum(map(len, shards)) == len(lines)
+    loads = [sum(row["flops"] for row in rows) for rows in shards]
+    assert max(loads) < 1.1 * min(loads)
+    assert {key for key, _ in problems("\n".join(lines), "--shard 0/3")} == {
+        row["problem"] for row in shards[2]
+    }
+
+
+def test_options_may_stand_among_a_problems_words():
+    assert ck_tune(LINE, "--verify 0 --dry-run --json").rows[0]["problem"] == KEY
+    assert ck_tune("--dry-run --json", [f"./bin/MIOpenDriver {LINE}"]).rows[0]["problem"] == KEY
+    rows = ck_tune("--dry-run --json", LINE, ["--epilogue", "max(acc, 0) > 1"]).rows
+    assert rows[0]["problem"].endswith("epilogue=max(acc,0)>1")
+
+
+@pytest.mark.parametrize(
+    "words, message",
+    [
+        ("", "give a problem"),
+        ("--verfy conv", "did you mean --verify?"),
+        ("conv -n 1 --retnue", "did you mean --retune?"),
+        ("-n 8 conv", "follow its operation"),
+        ("--pass forward conv", "not a pass"),
+        ("--shard 4/3 conv", "expected I/N"),
+        ("--device tpu conv", "expected hip"),
+        ("--socket a --db b conv", "one or the other"),
+        ("--load /no/such/folder conv", "no such folder"),
+        ("conv --db", "needs a value"),
+        ("convfp61 -n 1", "did you mean convfp16?"),
+        ("missing.log", "cannot read missing.log"),
+        ("status --all", "not an option of status"),
+        ("db exprot", "did you mean export?"),
+    ],
+)
+def test_a_wrong_call_says_why(words, message):
+    assert message in ck_tune(words, status=2).stderr
+
+
+def test_files_without_problems_say_what_they_are():
+    assert "zcat" in read(gzip.compress(LINE.encode()), status=2).stderr
+    assert "found no convolution" in read(random.Random(3).randbytes(200_000), status=1).stderr

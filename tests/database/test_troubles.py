@@ -1,0 +1,177 @@
+"""No state of the database fails a request, and nothing in it is lost."""
+
+import contextlib
+import os
+import random
+import resource
+import signal
+import sqlite3
+import subprocess
+
+import pytest
+from support.daemon import wait_until
+from support.layer import Layer, pointwise
+from support.tool import ck_tune, command, private, small_layers, through
+
+
+def tune(client, pixels):
+    """Tunes, runs and checks. Returns the source, and whether the choice is stored."""
+    layer = Layer(client, pixels=pixels)
+    result = layer.run(policy="wait")
+    layer.check()
+    return result["source"], result["stored"]
+
+
+def sql(db, statement):
+    with contextlib.closing(sqlite3.connect(db, isolation_level=None)) as connection:
+        return connection.execute(statement).fetchall()
+
+
+def warnings_of(daemon):
+    return [line for line in daemon.log.splitlines() if "tuning database" in line and "warning" in line]
+
+
+@pytest.fixture
+def db(start_daemon):
+    """With one record, and no daemon."""
+    daemon = start_daemon()
+    assert tune(daemon.connect(), 1) == ("tuned", True)
+    daemon.stop()
+    return daemon.db
+
+
+def assert_serves_from_memory(daemon, cause):
+    client = daemon.connect()
+    assert [tune(client, pixels) for pixels in (2, 3, 2)] == [
+        ("tuned", False),
+        ("tuned", False),
+        ("db", False),
+    ]
+    (warning,) = warnings_of(daemon)
+    assert cause in warning and cause in daemon.status()["db_trouble"]
+
+
+def assert_catches_up(daemon, records):
+    wait_until(lambda: daemon.status()["db_unwritten"] == 0)
+    assert sql(daemon.db, "SELECT count(*) FROM records") == [(records,)]
+    assert tune(daemon.connect(), 2) == ("db", True) and daemon.status()["db_trouble"] == ""
+
+
+@pytest.mark.parametrize("mode", ["NORMAL", "EXCLUSIVE"])
+def test_a_lock_is_waited_out_in_the_background(db, start_daemon, mode):
+    with contextlib.closing(sqlite3.connect(db, isolation_level=None)) as holder:
+        holder.execute(f"PRAGMA locking_mode = {mode}")
+        holder.execute("BEGIN EXCLUSIVE")
+        daemon = start_daemon()
+        assert_serves_from_memory(daemon, "locked")
+        if mode == "NORMAL":
+            assert tune(daemon.connect(), 1)[0] == "db"
+    assert_catches_up(daemon, 3)
+
+
+def test_many_tools_and_daemons_lose_no_record_to_a_lock(db, start_daemon):
+    daemons = [start_daemon(), start_daemon()]
+    with contextlib.closing(sqlite3.connect(db, isolation_level=None)) as holder:
+        holder.execute("BEGIN EXCLUSIVE")
+        words = [command(through(daemons[i % 2]), "--verify", small_layers(1, 4 + i)) for i in range(8)]
+        tools = [
+            subprocess.Popen(line, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+            for line in words
+        ]
+        for tool in tools:
+            assert "NOT STORED; verified" in tool.communicate()[0] and tool.returncode == 1
+    wait_until(lambda: sql(db, "SELECT count(*) FROM records") == [(9,)])
+
+
+def test_a_file_that_cannot_be_made_is_made_later(start_daemon, tmp_path):
+    (tmp_path / "obstacle").touch()
+    daemon = start_daemon(db=tmp_path / "obstacle/tuning.db")
+    assert_serves_from_memory(daemon, "cannot be created")
+    (tmp_path / "obstacle").unlink()
+    assert_catches_up(daemon, 2)
+
+
+def test_a_disk_that_takes_no_more(db, start_daemon):
+    daemon = start_daemon()
+    # Room for the daemon's log, but not for one page of the database's.
+    limits = resource.prlimit(daemon.worker, resource.RLIMIT_FSIZE, (4000, resource.RLIM_INFINITY))
+    assert_serves_from_memory(daemon, "cannot grow")
+    resource.prlimit(daemon.worker, resource.RLIMIT_FSIZE, limits)
+    assert_catches_up(daemon, 3)
+
+
+@pytest.mark.parametrize("cause", ["newer release", "other program's", "other kind of file"])
+def test_a_file_that_is_not_ours_to_write_is_left_as_it_is(db, start_daemon, cause):
+    if cause == "other kind of file":
+        db.write_text("A day's notes, named by mistake.\n" * 20)
+    else:
+        sql(db, "PRAGMA user_version = 2" if cause == "newer release" else "PRAGMA application_id = 0")
+    before = db.read_bytes()
+    daemon = start_daemon()
+    assert_serves_from_memory(daemon, cause)
+    daemon.stop()
+    assert db.read_bytes() == before and not list(db.parent.glob("*corrupt*"))
+
+
+DAMAGES = {
+    "halved": lambda whole: whole[: len(whole) // 2],
+    "stub": lambda whole: whole[:40],
+    "header": lambda whole: bytes(100) + whole[100:],
+    "pages": lambda whole: whole[:4096] + random.Random(0).randbytes(len(whole) - 4096),
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGES)
+def test_a_corrupt_file_is_set_aside_whole(db, start_daemon, damage):
+    damaged = DAMAGES[damage](db.read_bytes())
+    db.write_bytes(damaged)
+    assert "corrupt" in ck_tune("db check --db", db, status=1).stderr
+    assert db.read_bytes() == damaged
+
+    daemon = start_daemon()
+    assert tune(daemon.connect(), 1) == ("tuned", True)
+    (aside,) = db.parent.glob("*.corrupt-*Z")
+    (warning,) = warnings_of(daemon)
+    assert aside.read_bytes() == damaged and str(aside) in warning
+
+
+def test_another_daemon_follows_a_file_that_was_set_aside(db, start_daemon):
+    first = start_daemon()
+    assert tune(first.connect(), 1) == ("db", True)
+    os.truncate(db, 5000)
+    second = start_daemon()
+    assert tune(second.connect(), 2) == ("tuned", True)
+    assert [tune(first.connect(), pixels) for pixels in (2, 3)] == [("db", True), ("tuned", True)]
+    first.stop()
+    assert tune(second.connect(), 3) == ("db", True)
+    assert len(list(db.parent.glob("*.corrupt-*Z"))) == 1 and sql(db, "PRAGMA integrity_check") == [("ok",)]
+
+
+def test_a_damaged_record_is_a_miss(db):
+    sql(db, "UPDATE records SET ranks = 'nonsense'")
+    assert "damaged" in ck_tune("db check", private(db), status=1).stderr
+    assert ck_tune("db prune --json", private(db)).rows[0]["removed"] == 1
+    ck_tune("db check", private(db))
+
+
+def test_what_was_called_stored_survives_kill_9(start_daemon):
+    daemon = start_daemon()
+    client, worker = daemon.connect(), daemon.worker
+    requests = [client.send("plan", plan=pixels, problem=pointwise(pixels=pixels)) for pixels in range(1, 40)]
+    stored = [client.wait(request) for request in requests[:6]]
+    daemon.process.send_signal(signal.SIGSTOP)
+    os.kill(worker, signal.SIGKILL)
+    daemon.kill()
+    assert all(result["stored"] for result in stored)
+    client = start_daemon().connect()
+    assert [client.plan(pointwise(pixels=pixels))["source"] for pixels in range(1, 7)] == ["db"] * 6
+
+
+def test_the_main_file_alone_soon_holds_everything(daemon, tmp_path):
+    def copy_has_it():
+        (tmp_path / "copy.db").write_bytes(daemon.db.read_bytes())
+        with contextlib.suppress(sqlite3.DatabaseError):
+            return sql(tmp_path / "copy.db", "SELECT count(*) FROM records") == [(1,)]
+
+    tune(daemon.connect(), 1)
+    wait_until(copy_has_it)
