@@ -15,7 +15,7 @@ typedef struct {
 
     bool verify, all, retune;
     unsigned passes;     /* 0 for each line's own */
-    char instances[128]; /* names or prefixes, with spaces between them */
+    char instances[512]; /* names or prefixes, with spaces between them */
     int first;           /* of those, the most promising; 0 for all */
     ckd_policy_t policy;
     int budget_ms;

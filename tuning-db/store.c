@@ -64,6 +64,8 @@ static bool was_a_database(store_t *store) {
 }
 
 bool store_failed(store_t *store) {
+    /* SQLite does not keep the system's error when a commit fails. */
+    int no_room = errno == ENOSPC || errno == EDQUOT || errno == EFBIG ? errno : 0;
     const char *cause = sqlite3_errmsg(store->sqlite);
     int system_error = sqlite3_system_errno(store->sqlite);
     switch (sqlite3_errcode(store->sqlite) & 0xFF) {
@@ -85,8 +87,8 @@ bool store_failed(store_t *store) {
         return was_a_database(store) ? refuse(store, TROUBLE_CORRUPT, "is corrupt")
                                      : refuse(store, TROUBLE_FOREIGN, "is some other kind of file");
     case SQLITE_IOERR:
-        if (system_error == ENOSPC || system_error == EDQUOT || system_error == EFBIG)
-            return refuse(store, TROUBLE_FULL, "cannot grow: %s", strerror(system_error));
+        if (no_room)
+            return refuse(store, TROUBLE_FULL, "cannot grow: %s", strerror(no_room));
         return refuse(store, TROUBLE_IO, "cannot be used: %s", system_error ? strerror(system_error) : cause);
     default:
         return refuse(store, TROUBLE_IO, "cannot be used: %s", cause);

@@ -267,6 +267,13 @@ static int index_of_unwritten(const tuning_db_t *db, const char *device, const c
     return -1;
 }
 
+bool tuning_db_is_unwritten(tuning_db_t *db, const char *device, const char *key) {
+    pthread_mutex_lock(&db->lock);
+    bool unwritten = index_of_unwritten(db, device, key) >= 0;
+    pthread_mutex_unlock(&db->lock);
+    return unwritten;
+}
+
 typedef struct {
     const char *device, *key;
     tuning_record_t *record;

@@ -42,6 +42,9 @@ int tuning_db_nearest(tuning_db_t *db, const char *device, const char *kind, dou
 /* Copies the record, which replaces any other of its identity. True if it is now safe on disk. */
 bool tuning_db_put(tuning_db_t *db, const tuning_record_t *record);
 
+/* Whether this record is so far only in memory. Does not touch the disk. */
+bool tuning_db_is_unwritten(tuning_db_t *db, const char *device, const char *key);
+
 /* Its `trouble` also says why the last put returned false. */
 void tuning_db_status(tuning_db_t *db, tuning_db_status_t *status);
 

@@ -59,7 +59,7 @@ bool question_is_partial(const question_t *question) {
 
 /* A word that is some instance's whole name stands for that one alone. */
 static bool is_chosen(const char *name, const char *choices, const instance_list_t *all) {
-    char words[INSTANCE_NAME_SIZE], *rest = words;
+    char words[sizeof((tune_options_t){0}).instance], *rest = words;
     snprintf(words, sizeof words, "%s", choices);
     for (const char *word; (word = strsep(&rest, " "));)
         if (instance_named(all, word) ? strcmp(name, word) == 0 : strncmp(name, word, strlen(word)) == 0)
@@ -151,9 +151,7 @@ bool question_store(const question_t *question, tuning_record_t record) {
 }
 
 bool question_is_stored(const question_t *question) {
-    tuning_db_status_t status;
-    tuning_db_status(question->services->db, &status);
-    return status.unwritten == 0;
+    return !tuning_db_is_unwritten(question->services->db, model(question), question->key);
 }
 
 bool question_allows(const question_t *question, int64_t workspace_bytes) {

@@ -24,9 +24,10 @@ typedef enum {
 /* All zeros is the default. */
 typedef struct {
     tune_policy_t policy;
-    bool retune;                       /* ignore a record, and wait for a tuning whatever the policy */
-    survey_t survey;                   /* implies retune */
-    char instance[INSTANCE_NAME_SIZE]; /* this one, neither timed nor checked; a survey's names or prefixes */
+    bool retune;     /* ignore a record, and wait for a tuning whatever the policy */
+    survey_t survey; /* implies retune */
+    char instance[8 *
+                  INSTANCE_NAME_SIZE]; /* this one, neither timed nor checked; a survey's names or prefixes */
     int first;                         /* a survey takes only so many, the most promising */
     double budget_seconds;             /* after which no further instance is tried */
     bool cap_workspace;

@@ -36,16 +36,26 @@ def test_lines_mean_what_their_programs_take_them_to():
         f"conv {S} -F 2 -p 2 -q 2 -z valid": f"bwd_data f32 nchw {SMALL}",
         f"conv {S} -F 1 -y 4 -x 5 -v 3 -z same": "fwd f32 nchw n2 g1 c4 k6 i8x8 f4x5 s1x3 d1x1 p1x1/1x1",
         f"conv {S} -F 1 -l 2 -z same": "fwd f32 nchw n2 g1 c4 k6 i8x8 f3x3 s1x1 d2x1 p0x0/0x0",
-        f"conv {S} -F 1 -_ 3 -! 5 -@ 2 -$ 1": "fwd f32 nchw n2 g1 c4 k6 i5x8x8 f2x3x3 s1x1x1 d1x1x1 p1x0x0/1x0x0",
-        f"conv {S} -F 1 -m trans -u 2 -Y 1 -g 2": "bwd_data f32 nchw n2 g2 c6 k4 i18x10 f3x3 s2x1 d1x1 p0x0/0x0",
-        f"{LOGGED}conv {S} -F 1 -m trans -g 2": "bwd_data f32 nchw n2 g2 c12 k4 i10x10 f3x3 s1x1 d1x1 p0x0/0x0",
+        f"conv {S} -F 1 -_ 3 -! 5 -@ 2 -$ 1": (
+            "fwd f32 nchw n2 g1 c4 k6 i5x8x8 f2x3x3 s1x1x1 d1x1x1 p1x0x0/1x0x0"
+        ),
+        f"conv {S} -F 1 -m trans -u 2 -Y 1 -g 2": (
+            "bwd_data f32 nchw n2 g2 c6 k4 i18x10 f3x3 s2x1 d1x1 p0x0/0x0"
+        ),
+        f"{LOGGED}conv {S} -F 1 -m trans -g 2": (
+            "bwd_data f32 nchw n2 g2 c12 k4 i10x10 f3x3 s1x1 d1x1 p0x0/0x0"
+        ),
         f"miopenConvolutionBackwardWeights: ./bin/MIOpenDriver conv {S} -t 1": f"bwd_weight f32 nchw {SMALL}",
         f"conv {S} -F 1 -p 2 --pad_right_h 1": "fwd f32 nchw n2 g1 c4 k6 i8x8 f3x3 s1x1 d1x1 p2x0/1x0",
         f"conv {S} -F 1 --spatial_dim 1": "fwd f32 nchw n2 g1 c4 k6 i8 f3 s1 d1 p0/0",
-        f"conv {S} -F 4 --type bf16 --result_type f32 --split_k 2": f"bwd_weight bf16 nchw {SMALL} split_k=2 dw=f32",
+        f"conv {S} -F 4 --type bf16 --result_type f32 --split_k 2": (
+            f"bwd_weight bf16 nchw {SMALL} split_k=2 dw=f32"
+        ),
         f"conv {S} -F 2 --x_offset 4": f"bwd_data f32 nchw {SMALL} dx=f32@4",
         f"conv {S} -F 1 -I CHWN": f"fwd f32 nchw {SMALL} x=f32:0,1,128,16,2",
-        f"conv {S} -F 1 --epilogue 'select(acc < 0, d0, acc)'": f"fwd f32 nchw {SMALL} d0 epilogue=select(acc<0,d0,acc)",
+        f"conv {S} -F 1 --epilogue 'select(acc < 0, d0, acc)'": (
+            f"fwd f32 nchw {SMALL} d0 epilogue=select(acc<0,d0,acc)"
+        ),
         f"bnormfp16 {BN}": "bn_train f16 nchw n4 c8 i5x3 per_activation",
         f"bnorm {BN} -m 1 -F 1 -b 1 -s 1 -L nhwc": "bn_train f32 nhwc n4 c8 i5x3 mean inv_std",
         f"bnorm {BN} -m 1 --forw 0 -b 1 -r 1": "bn_bwd f32 nchw n4 c8 i5x3 mean inv_std",
@@ -55,13 +65,19 @@ def test_lines_mean_what_their_programs_take_them_to():
         f"ckProfiler grouped_conv_fwd 2 0 1 1 0 1 {GROUPED}": f"fwd bf16 gnhwc {GROUPED_KEY}",
         f"grouped_conv_bwd_data 0 1 1 1 0 1 {GROUPED}": f"bwd_data f32 nhwc {GROUPED_KEY}",
         f"grouped_conv_bwd_data 3 3 1 1 0 1 {GROUPED} 1": f"bwd_data tf32 nchw {GROUPED_KEY}",
-        f"grouped_conv_bwd_weight 2 2 1 1 0 1 {GROUPED} 4": f"bwd_weight bf16 nhwc {GROUPED_KEY} split_k=4 dw=f32",
+        f"grouped_conv_bwd_weight 2 2 1 1 0 1 {GROUPED} 4": (
+            f"bwd_weight bf16 nhwc {GROUPED_KEY} split_k=4 dw=f32"
+        ),
         f"grouped_conv_bwd_weight 1 1 1 1 0 1 {GROUPED} all": f"bwd_weight f16 gnhwc {GROUPED_KEY}",
         "ckProfiler conv2d_fwd 1 1 1 1 1 1 0 5 2 6 4 3 3 8 8 1 1 1 1 0 0 0 0": f"fwd f16 nhwc {SMALL}",
         "ckProfiler bnorm_infer -D 4,8,5,3 -R 0,2,3 -v 1 1 3 1": "bn_infer f32 nchw n4 c8 i5x3",
-        "ckProfiler bnorm_fwd -D 4,5,3,8 -R 0,1,2 -v 1 6 0 1 3 1": "bn_train f64 nhwc n4 c8 i5x3 mean inv_std",
+        "ckProfiler bnorm_fwd -D 4,5,3,8 -R 0,1,2 -v 1 6 0 1 3 1": (
+            "bn_train f64 nhwc n4 c8 i5x3 mean inv_std"
+        ),
         "bnorm_bwd -D 4,5,3,8 -R 0,1,2 0 0 3 1": "bn_bwd f16 nhwc n4 c8 i5x3 dy=f32 dx=f32 scale=f16",
-        "4-8-8-3x3-6-6-6-2-0x0-1x1-1x1-0-NHWC-NHWC-NHWC-INT8INT8INT32-F=A:0.1,0,B": f"fwd i8 nhwc {SMALL} y=i32",
+        "4-8-8-3x3-6-6-6-2-0x0-1x1-1x1-0-NHWC-NHWC-NHWC-INT8INT8INT32-F=A:0.1,0,B": (
+            f"fwd i8 nhwc {SMALL} y=i32"
+        ),
         "6-6-6-3x3-4-8-8-2-0x0-1x1-1x1-0-NCHW-FP16-W=A:0.1,0,B;C:1,0,D": f"bwd_weight f16 nchw {SMALL}",
     }
     assert {row["line"]: row["problem"] for row in read("\n".join(cases)).rows} == dict(

@@ -125,7 +125,7 @@ def test_starting_records_are_taken_only_where_device_and_kernels_match(exported
 def test_compile_fills_the_cache_with_the_winners(start_daemon, tmp_path):
     problem = "bnorm -n 2 -c 4 -H 2 -W 2 -m 1 -F 2"
     ck_tune(through(start_daemon(simulate="gfx942")), problem)
-    daemon = start_daemon(simulate="gfx942", env={"CKD_CACHE": str(tmp_path / "empty")})
+    daemon = start_daemon("--cache", tmp_path / "empty", simulate="gfx942")
     assert ck_tune("db compile --json", through(daemon)).rows == [{"ready": 1, "failed": 0}]
     compiled = daemon.status()["kernels_compiled_total"]
     assert ck_tune(through(daemon), "--json --verify", problem).rows[0]["source"] == "db"

@@ -54,7 +54,9 @@ def assert_serves_from_memory(daemon, cause):
 def assert_catches_up(daemon, records):
     wait_until(lambda: daemon.status()["db_unwritten"] == 0)
     assert sql(daemon.db, "SELECT count(*) FROM records") == [(records,)]
-    assert tune(daemon.connect(), 2) == ("db", True) and daemon.status()["db_trouble"] == ""
+    client = daemon.connect()
+    wait_until(lambda: client.plan(pointwise(pixels=2))["stored"])
+    assert daemon.status()["db_trouble"] == ""
 
 
 @pytest.mark.parametrize("mode", ["NORMAL", "EXCLUSIVE"])
@@ -65,7 +67,7 @@ def test_a_lock_is_waited_out_in_the_background(db, start_daemon, mode):
         daemon = start_daemon()
         assert_serves_from_memory(daemon, "locked")
         if mode == "NORMAL":
-            assert tune(daemon.connect(), 1)[0] == "db"
+            assert tune(daemon.connect(), 1) == ("db", True)
     assert_catches_up(daemon, 3)
 
 
