@@ -44,6 +44,7 @@ add_subdirectory(ckd-compile)
 if(CMAKE_SOURCE_DIR STREQUAL PROJECT_SOURCE_DIR)
   add_subdirectory(examples)
   add_subdirectory(bench/service)
+  add_subdirectory(bench/database)
 endif()
 add_subdirectory(systemd)
 
