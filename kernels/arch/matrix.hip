@@ -72,35 +72,6 @@ template <typename T, bool IsB, int DepthBytes> struct fragment_t {
         return fragment.rounded();
     }
 
-    // From anywhere, 16 bytes at a time: piece(line, byte) is a words_t<4>. It fills `pieced_steps` fragments
-    // of best_depth_bytes, whose depths may come in any order: so the other operand must be loaded this way
-    // too.
-    static constexpr int pieced_steps = unit == mma_sync ? 2 : 1;
-
-    template <typename Piece> static CKD_DEVICE auto from_pieces(Piece piece) {
-        pack_t<fragment_t, pieced_steps> fragments;
-        if constexpr (unit == mma_sync) {
-            CKD_UNROLL
-            for (int half = 0; half < 2; half++) {
-                const words_t<4> bits = piece(lane_id() / 4 + 8 * half, lane_id() % 4 * 16);
-                CKD_UNROLL
-                for (int i = 0; i < 4; i++)
-                    fragments[i / 2].words[IsB ? 2 * half + i % 2 : half + 2 * (i % 2)] = bits[i];
-            }
-            fragments[0].rounded();
-            fragments[1].rounded();
-        } else {
-            CKD_UNROLL
-            for (int word = 0; word < word_count; word += 4) {
-                const words_t<4> bits = piece(line_of(word), depth_of(word) * (int)sizeof(T));
-                CKD_UNROLL
-                for (int i = 0; i < 4; i++)
-                    fragments[0].words[word + i] = bits[i];
-            }
-        }
-        return fragments;
-    }
-
     // From shared memory that holds each line in aligned pieces of 16 bytes: at(line, depth) points to an
     // element.
     template <typename At> static CKD_DEVICE fragment_t load(At at) {

@@ -1,7 +1,10 @@
 /* Plans contract.hip. */
+#include <math.h>
+
 #include "kernels/stem/shape.h"
 
-enum { WAVE_ROWS, WAVES_DOWN, WAVES_ACROSS, PARTS, BATCH_BYTES };
+enum { WAVE_ROWS, WAVES_DOWN, WAVES_ACROSS, PARTS, STAGES };
+enum { CHUNK_BYTES = 64 };
 
 static int halo(const stem_t *stem, int along) {
     return stem_reach(stem, along) / stem->stride[along];
@@ -16,8 +19,8 @@ static int first_column(const stem_t *stem) {
     return (int)larger_of(0, wide_pixel_at(stem, ALONG_W, 0) - halo(stem, ALONG_W));
 }
 
-static int chunk_bytes(const stem_t *stem) {
-    return stem->unit == UNIT_FMA ? 16 : stem->unit == UNIT_WMMA ? 32 : 64;
+static int chunk_count(const stem_t *stem) {
+    return (int)divide_up(stem->wide_channels * stem->element_size, CHUNK_BYTES);
 }
 
 static stem_layout_t lay_out(const stem_t *stem, const int *choices) {
@@ -34,14 +37,12 @@ static stem_layout_t lay_out(const stem_t *stem, const int *choices) {
         filter_rows = stem->taps[ALONG_D] * stem->taps[ALONG_H];
     /* mma.sync has eight columns, and the compiler drops an instruction whose sums are not used. */
     double fragments = (double)round_up(row_elements, stem->unit == UNIT_MMA_SYNC ? 8 : LINES) / LINES;
-    int64_t chunks = divide_up(stem->wide_channels * stem->element_size, chunk_bytes(stem));
-    int64_t batch =
-        smaller_of(divide_up(choices[BATCH_BYTES], chunk_bytes(stem)), divide_up(chunks, choices[PARTS]));
+    int64_t filter_bytes = ((int64_t)filter_rows * chunk_count(stem) * row_elements + LINES) * CHUNK_BYTES;
+    int64_t stage_bytes = (int64_t)waves * rows_read * LINES * CHUNK_BYTES;
     int64_t share_bytes = (int64_t)waves * rows_written * LINES * (row_elements | 1) * 4;
-    int64_t batches =
-        divide_up(chunks, batch * choices[PARTS]) * divide_up(stem->taps[ALONG_D], stem->stride[ALONG_D]);
-    double steps = (double)(batches * batch * chunk_bytes(stem)) / STEP_BYTES * waves;
-    int chunk_registers = stem->unit == UNIT_MFMA ? 4 : stem->unit == UNIT_FMA ? 16 : 8;
+    double turns = (double)(divide_up(chunk_count(stem), choices[PARTS]) *
+                            divide_up(stem->taps[ALONG_D], stem->stride[ALONG_D]));
+    double steps = turns * waves * CHUNK_BYTES / STEP_BYTES;
     return (stem_layout_t){
         .waves = waves,
         .tiles_across = larger_of(1, divide_up(columns - halo_columns, tile_columns - halo_columns)),
@@ -49,47 +50,46 @@ static stem_layout_t lay_out(const stem_t *stem, const int *choices) {
         .planes = thin_length(stem, ALONG_D),
         .channel_blocks = 1,
         .column_blocks = 1,
-        .shared_bytes = (filter_rows * chunks * row_elements + LINES) * chunk_bytes(stem) + share_bytes,
+        .shared_bytes = choices[STAGES] * stage_bytes + filter_bytes + share_bytes,
         .registers = (int)(rows_written * fragments * stem_sum_registers(stem)) +
-                     (int)(batch * rows_read + 1) * chunk_registers + 2 * rows_read + 32 +
+                     (rows_read + 2) * stem_operand_registers(stem) + 48 +
                      (stem->problem->epilogue.count > 1 ? 16 : 0),
         .products = steps * stem->taps[ALONG_H] * fragments * choices[WAVE_ROWS],
         .fragment_loads =
-            steps * (stem->taps[ALONG_H] * fragments + 2 * rows_read) + (double)share_bytes / 128,
-        .loaded_bytes = steps * rows_read * LINES * STEP_BYTES,
-        .stall_us = 0.5 + 0.7 * (double)batches,
+            steps * (stem->taps[ALONG_H] * ceil(fragments) + 2 * rows_read) + (double)share_bytes / 128,
+        .loaded_bytes = turns * (double)stage_bytes,
+        .stall_us = 0.5 + 0.7 * (turns - choices[STAGES] > 0 ? turns / choices[STAGES] - 1 : 0),
         .filter_elements = (double)filter_rows * row_elements * stem->wide_channels,
     };
 }
 
-static void offer(const stem_t *stem, int rows, int batch_bytes, int fewest_waves, int most_waves,
+static void offer(const stem_t *stem, int rows, int stages, int fewest_waves, int most_waves,
                   instance_list_t *list) {
-    int64_t chunks = divide_up(stem->wide_channels * stem->element_size, chunk_bytes(stem));
     stem_best_t best = {0};
     for (int across = halo(stem, ALONG_W) / LINES + 1; across <= most_waves; across++)
-        for (int parts = 1; parts <= chunks && parts * across <= most_waves; parts *= 2)
+        for (int parts = 1; parts <= chunk_count(stem) && parts * across <= most_waves; parts *= 2)
             for (int down = (int)divide_up(fewest_waves, across * parts); down * across * parts <= most_waves;
                  down++)
-                stem_consider(stem, (int[INSTANCE_CHOICES]){rows, down, across, parts, batch_bytes}, &best);
+                stem_consider(stem, (int[INSTANCE_CHOICES]){rows, down, across, parts, stages}, &best);
     const int *chosen = best.choices;
-    if (best.cost > 0 &&
-        (batch_bytes == chunk_bytes(stem) || batch_bytes / 2 * chosen[PARTS] < chunks * chunk_bytes(stem)))
-        instance_add(list, &stem_family, chosen, "contract,%dx16x%d,waves=%dx%dx%d", rows,
-                     batch_bytes / stem->element_size, chosen[WAVES_DOWN], chosen[WAVES_ACROSS],
-                     chosen[PARTS]);
+    if (best.cost > 0)
+        instance_add(list, &stem_family, chosen, "contract,%dx16x%d,waves=%dx%dx%d", rows, stages,
+                     chosen[WAVES_DOWN], chosen[WAVES_ACROSS], chosen[PARTS]);
 }
 
 static void list(const stem_t *stem, instance_list_t *list) {
     if (stem->stride[ALONG_W] > 1 && stem->dilation[ALONG_W] > 1)
         return;
+    int most_stages = stem->target->vendor == VENDOR_NVIDIA ? 2 : 1;
     for (int rows = 1;
          rows <= 8 && (rows == 1 || rows * stem->stride[ALONG_H] < 2 * thin_length(stem, ALONG_H));
          rows *= 2) {
-        for (int batch_bytes = chunk_bytes(stem); batch_bytes <= 4 * chunk_bytes(stem); batch_bytes *= 2) {
-            offer(stem, rows, batch_bytes, 2, 4, list);
-            offer(stem, rows, batch_bytes, 5, 8, list);
-            if (rows == 1)
-                offer(stem, rows, batch_bytes, 9, 16, list);
+        for (int stages = 1; stages <= most_stages; stages++) {
+            offer(stem, rows, stages, 2, 4, list);
+            offer(stem, rows, stages, 5, 7, list);
+            offer(stem, rows, stages, 8, 8, list);
+            if (rows <= 2)
+                offer(stem, rows, stages, 9, 16, list);
         }
     }
 }
@@ -107,7 +107,7 @@ static void plan(const stem_t *stem, const int *choices, recipe_t *recipe) {
     launch_define(launch, "CKD_WAVE_ROWS", choices[WAVE_ROWS]);
     launch_define(launch, "CKD_WAVES_DOWN", choices[WAVES_DOWN]);
     launch_define(launch, "CKD_WAVES_ACROSS", choices[WAVES_ACROSS]);
-    launch_define(launch, "CKD_BATCH_BYTES", choices[BATCH_BYTES]);
+    launch_define(launch, "CKD_STAGES", choices[STAGES]);
     epilogue_plan(launch, &params->epilogue, &epilogue);
     epilogue_finish_reductions(recipe, &epilogue);
 }

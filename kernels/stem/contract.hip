@@ -2,8 +2,8 @@
 // of a filter row instead, and its depth the filter's rows and the wide channels. That gives each wide
 // pixel's share of the thin pixels beside it; the shares are then added up through shared memory.
 //
-// A wave has 16 wide columns to itself, and reads them from global memory straight into registers. Each row
-// that it reads serves every filter row that meets it.
+// A wave has 16 wide columns to itself, and a ring of its own that brings them a chunk of channels at a time,
+// on across tiles. Each row that it reads serves every filter row that meets it.
 #include "kernels/common/epilogue.hip"
 #include "kernels/stem/shape.hip"
 
@@ -20,17 +20,19 @@ constexpr int halo_rows = (taps.h - 1) * dilation.h / stride.h,
 constexpr int rows_read = wave_rows + halo_rows, rows_written = wave_rows * stride.h;
 constexpr int column_fragments = divide_up(row_elements, 16);
 
-// A chunk is the channels that one load of a row brings. A batch of chunks is loaded before any is used.
-constexpr int chunk_bytes = product::a::pieced_steps * product::depth * element_size;
-constexpr int chunks = divide_up(wide_channels * element_size, chunk_bytes);
-constexpr int batch = smaller(divide_up(CKD_BATCH_BYTES, chunk_bytes), divide_up(chunks, parts));
+constexpr int chunk_bytes = 64, step_bytes = product::depth * element_size, stages = CKD_STAGES;
+constexpr int chunks = divide_up(wide_channels * element_size, chunk_bytes),
+              part_chunks = divide_up(chunks, parts);
 
 constexpr int share_pitch = row_elements | 1; // odd, to spread pixels over the banks
 
+using stage_t = char[rows_read][16 * chunk_bytes];
+
 struct shared_t {
+    stage_t rings[CKD_WAVES][stages];
     // [filter plane][chunk][filter row][element][channel]. A product's spare columns read on into what
     // follows.
-    alignas(16) char filter[(taps.d * chunks * taps.h * row_elements + 16) * chunk_bytes];
+    char filter[(taps.d * chunks * taps.h * row_elements + 16) * chunk_bytes];
     sum_t shares[parts][waves_down * rows_written][tile_columns * share_pitch];
 };
 static_assert(sizeof(shared_t) <= CKD_SHARED_BYTES, "contract.c lays it out the same way");
@@ -42,94 +44,124 @@ CKD_DEVICE int filter_block(int plane, int chunk, int row) {
 CKD_DEVICE void load_filter(const stem_params_t &params, shared_t &shared) {
     constexpr int per_piece = 16 / element_size, chunk_pieces = chunk_bytes / 16;
     constexpr int tap_elements = taps.d * taps.h * row_elements;
-    const int between_channels = (int)params.filter.strides[stride_n];
     for_each_item<tap_elements * chunks * chunk_pieces, 48 / per_piece>([&](u32_t item) {
         const u32_t piece = item / tap_elements, row = item % tap_elements / row_elements,
                     element = item % row_elements;
-        const element_t *from =
-            (const element_t *)params.filter.data + filter_offset(params.filter, row, element);
+        const element_t *from = (const element_t *)params.filter + filter_offset(row, element) +
+                                (i64_t)piece * per_piece * filter_strides.wide;
         pack_t<element_t, per_piece> values{};
         CKD_UNROLL
         for (int i = 0; i < per_piece; i++) {
-            const int channel = piece * per_piece + i;
-            if (wide_channels * element_size % chunk_bytes == 0 || channel < wide_channels)
-                values[i] = from[channel * between_channels];
+            if (wide_channels * element_size % chunk_bytes == 0 || piece * per_piece + i < wide_channels)
+                values[i] = from[i * filter_strides.wide];
         }
         *(matrix::words_t<4> *)(shared.filter +
                                 filter_block(row / taps.h, piece / chunk_pieces, row % taps.h) +
-                                element * chunk_bytes + piece % chunk_pieces * 16) =
+                                swizzled<chunk_bytes>(element, piece % chunk_pieces * 16)) =
             bit_cast<matrix::words_t<4>>(values);
     });
 }
 
 using sums_t = product::sums_t[rows_written][column_fragments];
-using rows_t = pack_t<product::a, product::a::pieced_steps>[rows_read];
 
-// Where a wave reads.
-struct source_t {
-    buffer_t<> image;
-    int plane, row, column;
+// A wave's place in its block's tile.
+struct seat_t {
+    int part, down, across;
 };
 
-CKD_DEVICE void load_rows(const stem_params_t &params, const source_t &source, int chunk, rows_t &rows) {
-    constexpr bool whole = wide_channels * element_size % (chunk_bytes * batch * parts) == 0;
+CKD_DEVICE int first_row_of(const stem_params_t &params, const tile_t &tile) {
+    return params.first_row + tile.down * waves_down * wave_rows;
+}
+
+CKD_DEVICE int first_column_of(const stem_params_t &params, const tile_t &tile) {
+    return params.first_column + tile.across * (tile_columns - halo_columns);
+}
+
+// A wave's work on a tile is these turns, each with one chunk and one plane of the filter.
+constexpr int turns = taps.d * part_chunks;
+
+struct turn_t {
+    int tap, chunk, plane;
+    bool exists;
+};
+
+CKD_DEVICE turn_t turn_at(const stem_params_t &params, const tile_t &tile, const seat_t &seat, u32_t index) {
+    const int tap = taps.d > 1 ? index / part_chunks : 0,
+              chunk = seat.part * part_chunks + index % part_chunks;
+    const int scaled = tile.plane + params.pads[along_d] - tap * dilation.d, plane = scaled / stride.d;
+    return {tap, chunk, plane,
+            scaled % stride.d == 0 && (u32_t)plane < (u32_t)params.wide_lengths[along_d] &&
+                (chunks % parts == 0 || chunk < chunks)};
+}
+
+CKD_DEVICE void load_turn(const stem_params_t &params, const tile_t &tile, const seat_t &seat,
+                          const turn_t &turn, stage_t &stage) {
+    constexpr int chunk_pieces = chunk_bytes / 16, lines_at_once = wave_size / chunk_pieces;
+    const buffer_t<> image = image_of(params.wide, params.wide_image_bytes, tile.image);
+    const int line = lane_id() / chunk_pieces, byte = lane_id() % chunk_pieces * 16;
+    const int row = first_row_of(params, tile) + seat.down * wave_rows - halo_rows;
+    const int column = first_column_of(params, tile) + 16 * seat.across + line;
+    const u32_t first = offset_of(params.wide, turn.plane, row, column) + turn.chunk * chunk_bytes + byte;
+    const bool has_channels = wide_channels * element_size % chunk_bytes == 0 ||
+                              turn.chunk * chunk_bytes + byte < wide_channels * element_size;
     CKD_UNROLL
     for (int i = 0; i < rows_read; i++) {
-        rows[i] = product::a::from_pieces([&](int line, int byte) {
-            const int row = source.row + i, column = source.column + line, first = chunk * chunk_bytes + byte;
-            return source.image.load<matrix::words_t<4>>(offset_of(params.wide, source.plane, row, column) +
-                                                             first,
-                                                         is_inside(params.wide_lengths, 0, row, column) &
-                                                             (whole || first < wide_channels * element_size));
-        });
+        CKD_UNROLL
+        for (int more = 0; more < 16; more += lines_at_once)
+            image.copy<16>(stage[i] + more * chunk_bytes + swizzled<chunk_bytes>(line, byte),
+                           first + offset_of(params.wide, 0, i, more),
+                           has_channels & is_inside(params.wide_lengths, 0, row + i, column + more));
     }
 }
 
-CKD_DEVICE void multiply_rows(const char *filter_rows, const rows_t &rows, sums_t &sums) {
+// What a wave will ask for next.
+struct cursor_t {
+    int tile, turn;
+};
+
+CKD_DEVICE void request(const stem_params_t &params, const seat_t &seat, cursor_t &next, stage_t &stage) {
+    if (next.tile < params.tile_count) {
+        const tile_t tile = tile_at(params, next.tile);
+        const turn_t turn = turn_at(params, tile, seat, next.turn);
+        if (turn.exists)
+            load_turn(params, tile, seat, turn, stage);
+        next =
+            next.turn + 1 < turns ? cursor_t{next.tile, next.turn + 1} : cursor_t{next.tile + grid_size(), 0};
+    }
+    commit_copies();
+}
+
+// Calls refill() as soon as the stage has been read.
+template <typename Refill>
+CKD_DEVICE void multiply_turn(const char *filter_rows, const stage_t &stage, Refill refill, sums_t &sums) {
     CKD_UNROLL
-    for (int tap = 0; tap < taps.h; tap++) {
-        const int phase = tap * dilation.h % stride.h, first = halo_rows - tap * dilation.h / stride.h;
+    for (int byte = 0; byte < chunk_bytes; byte += step_bytes) {
+        const auto within = [&](int line, int depth) {
+            return swizzled<chunk_bytes>(line, byte + depth * element_size);
+        };
+        product::a rows[rows_read];
         CKD_UNROLL
-        for (int j = 0; j < column_fragments; j++) {
-            const auto filter = product::b::from_pieces([&](int line, int byte) {
-                return *(const matrix::words_t<4> *)(filter_rows + filter_block(0, 0, tap) +
-                                                     (16 * j + line) * chunk_bytes + byte);
-            });
+        for (int i = 0; i < rows_read; i++)
+            rows[i] = product::a::load([&](int line, int depth) { return stage[i] + within(line, depth); });
+        if (byte + step_bytes == chunk_bytes)
+            refill();
+        CKD_UNROLL
+        for (int tap = 0; tap < taps.h; tap++) {
+            const int phase = tap * dilation.h % stride.h, first = halo_rows - tap * dilation.h / stride.h;
             CKD_UNROLL
-            for (int step = 0; step < product::a::pieced_steps; step++) {
+            for (int j = 0; j < column_fragments; j++) {
+                const auto filter = product::b::load([&](int line, int depth) {
+                    return filter_rows + filter_block(0, 0, tap) + 16 * j * chunk_bytes + within(line, depth);
+                });
                 CKD_UNROLL
                 for (int i = 0; i < wave_rows; i++)
-                    product::multiply(sums[i * stride.h + phase][j], rows[first + i][step], filter[step]);
+                    product::multiply(sums[i * stride.h + phase][j], rows[first + i], filter);
             }
         }
     }
 }
 
-CKD_DEVICE void multiply_tile(const stem_params_t &params, const shared_t &shared, const tile_t &tile,
-                              int row, int column, int part, sums_t &sums) {
-    source_t source = {image_of(params.wide, params.wide_image_bytes, tile.image), 0, row - halo_rows,
-                       column};
-    CKD_NO_UNROLL
-    for (int tap = 0; tap < taps.d; tap++) {
-        const int scaled_plane = tile.plane + params.pads[along_d] - tap * dilation.d;
-        source.plane = scaled_plane / stride.d;
-        if (scaled_plane % stride.d != 0 || !is_inside(params.wide_lengths, source.plane, 0, 0))
-            continue;
-        CKD_NO_UNROLL
-        for (int first = part * batch; first < chunks; first += parts * batch) {
-            rows_t rows[batch];
-            CKD_UNROLL
-            for (int i = 0; i < batch; i++)
-                load_rows(params, source, first + i, rows[i]);
-            CKD_UNROLL
-            for (int i = 0; i < batch; i++)
-                if (chunks % batch == 0 || first + i < chunks)
-                    multiply_rows(shared.filter + filter_block(tap, first + i, 0), rows[i], sums);
-        }
-    }
-}
-
-CKD_DEVICE void write_shares(shared_t &shared, int part, int down, int across, const sums_t &sums) {
+CKD_DEVICE void write_shares(shared_t &shared, const seat_t &seat, const sums_t &sums) {
     CKD_UNROLL
     for (int j = 0; j < column_fragments; j++) {
         CKD_UNROLL
@@ -137,10 +169,10 @@ CKD_DEVICE void write_shares(shared_t &shared, int part, int down, int across, c
             const u32_t element = 16 * j + product::column(k);
             if (element >= row_elements)
                 continue;
-            const int at = (16 * across + product::row(k)) * share_pitch + element;
+            const int at = (16 * seat.across + product::row(k)) * share_pitch + element;
             CKD_UNROLL
             for (int i = 0; i < rows_written; i++)
-                shared.shares[part][down * rows_written + i][at] = sums[i][j][k];
+                shared.shares[seat.part][seat.down * rows_written + i][at] = sums[i][j][k];
         }
     }
 }
@@ -172,8 +204,9 @@ CKD_DEVICE pack_t<sum_t, rows_written> add_shares(const stem_params_t &params, c
 constexpr int storing_threads = epilogue::has_sums ? threads / thin_channels * thin_channels : threads;
 
 CKD_DEVICE void store_tile(const stem_params_t &params, const shared_t &shared, const tile_t &tile,
-                           int first_row, int first_column, epilogue::reduction_t<1> &reduction) {
+                           epilogue::reduction_t<1> &reduction) {
     using namespace epilogue;
+    const int first_row = first_row_of(params, tile), first_column = first_column_of(params, tile);
     // A tile stores the columns whose shares are all in it. At the image's edges there are no more to come.
     const int pad = params.pads[along_w], length = params.thin_lengths[along_w];
     const bool is_last = tile.across + 1 == (int)params.tiles_across.value;
@@ -206,26 +239,43 @@ CKD_DEVICE void store_tile(const stem_params_t &params, const shared_t &shared, 
 CKD_KERNEL(threads, CKD_RESIDENT) stem_contract(CKD_PARAMS(stem_params_t) given) {
     const stem_params_t &params = read_on_demand(given);
     shared_t &shared = *(shared_t *)shared_memory_in_register();
-    const int across = wave_id() % waves_across, down = wave_id() / waves_across % waves_down;
-    const int part = parts > 1 ? wave_id() / (waves_across * waves_down) : 0;
+    const seat_t seat = {parts > 1 ? wave_id() / (waves_across * waves_down) : 0,
+                         wave_id() / waves_across % waves_down, wave_id() % waves_across};
+    auto &ring = shared.rings[wave_id()];
     epilogue::reduction_t<1> reduction{};
     wait_for_earlier_launch();
     let_next_launch_start();
+    cursor_t next = {block_id(), 0};
+    CKD_NO_UNROLL
+    for (stage_t &stage : ring)
+        request(params, seat, next, stage);
     load_filter(params, shared);
     block_barrier();
 
     CKD_NO_UNROLL
-    for (int index = block_id(); index < params.tile_count; index += grid_size()) {
+    for (int index = block_id(), stage = 0; index < params.tile_count; index += grid_size()) {
         const tile_t tile = tile_at(params, index);
-        const int row = params.first_row + tile.down * waves_down * wave_rows;
-        const int column = params.first_column + tile.across * (tile_columns - halo_columns);
         sums_t sums{};
-        multiply_tile(params, shared, tile, row + down * wave_rows, column + 16 * across, part, sums);
+        const auto refill = [&] {
+            wave_barrier();
+            request(params, seat, next, ring[stage]);
+        };
+        CKD_NO_UNROLL
+        for (int i = 0; i < turns; i++, stage = stage + 1 < stages ? stage + 1 : 0) {
+            const turn_t turn = turn_at(params, tile, seat, i);
+            wait_for_copies<stages - 1>();
+            wave_barrier();
+            if (turn.exists)
+                multiply_turn(shared.filter + filter_block(turn.tap, turn.chunk, 0), ring[stage], refill,
+                              sums);
+            else
+                refill();
+        }
         block_barrier();
-        write_shares(shared, part, down, across, sums);
+        write_shares(shared, seat, sums);
         block_barrier();
         if (thread_id() < storing_threads)
-            store_tile(params, shared, tile, row, column, reduction);
+            store_tile(params, shared, tile, reduction);
     }
     if (thread_id() < storing_threads)
         epilogue::publish(params.epilogue, reduction,

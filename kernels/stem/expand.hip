@@ -64,19 +64,20 @@ CKD_DEVICE void find_sources(shared_t &shared) {
 
 CKD_DEVICE void load_filter(const stem_params_t &params, shared_t &shared) {
     constexpr int depths = steps * product::depth;
-    const int between_channels = (int)params.filter.strides[stride_n];
     for_each_item<depths * block_channels / 16, 3>([&](u32_t item) {
         const u32_t depth = item % depths, fragment = item / depths;
         const tap_t tap = tap_at(depth);
-        const element_t *from = (const element_t *)params.filter.data +
-                                filter_offset(params.filter, tap.row, tap.exists ? tap.element : 0);
-        const int first = block_id(1) * block_channels + fragment / 2 * 32;
+        const int first =
+            block_id(1) * block_channels + fragment / 2 * 32 + fragment % 2 * columns::per_fragment;
+        const element_t *from = (const element_t *)params.filter +
+                                filter_offset(tap.row, tap.exists ? tap.element : 0) +
+                                (i64_t)first * filter_strides.wide;
         pack_t<element_t, 16> values{};
         CKD_UNROLL
         for (int line = 0; line < 16; line++) {
-            const int channel = first + columns::channel_of(fragment % 2, line);
-            if (tap.exists && (wide_channels % block_channels == 0 || channel < wide_channels))
-                values[line] = from[channel * between_channels];
+            const int channel = columns::channel_of(0, line);
+            if (tap.exists && (wide_channels % block_channels == 0 || first + channel < wide_channels))
+                values[line] = from[channel * filter_strides.wide];
         }
         char *to = shared.filter[depth / product::depth] + fragment * 16 * 32;
         CKD_UNROLL

@@ -5,7 +5,14 @@
 #include "kernels/common/repack.h"
 #include "kernels/common/slices.h"
 
-enum { MAX_THIN_CHANNELS = 7, MAX_TAPS = 64, MAX_STEP = 64, MAX_LENGTH = 1 << 24, MAX_TILES = 1 << 30 };
+enum {
+    MAX_THIN_CHANNELS = 7,
+    MAX_TAPS = 64,
+    MAX_STEP = 64,
+    MAX_LENGTH = 1 << 24,
+    MAX_TILES = 1 << 29,
+    MAX_FILTER_BYTES = 1 << 26
+};
 
 /* Kernels reach each image from its own address, with 32-bit offsets. */
 static int64_t image_bytes(tensor_t tensor) {
@@ -62,7 +69,7 @@ bool stem_init(stem_t *stem, const problem_t *problem, const target_t *target) {
     if (stem->thin.lengths[AXIS_G] != 1 || stem->thin_channels > MAX_THIN_CHANNELS ||
         stem->wide_channels > MAX_LENGTH || dtype_is_fp8(stem->type) || !read_geometry(stem) ||
         image_bytes(stem->thin) > INT32_MAX || tensor_elements(&stem->wide) > 1LL << 48 ||
-        tensor_extent(&problem->tensors[filter_slot(op)]) > INT32_MAX)
+        tensor_extent(&problem->tensors[filter_slot(op)]) > MAX_FILTER_BYTES)
         return false;
     if (stem->form == FORM_EXPAND)
         return true;
@@ -168,7 +175,7 @@ double stem_cost(const stem_t *stem, const stem_layout_t *layout) {
     return us + (stem->form == FORM_WEIGHT ? slices_cost(problem, target, blocks) : 0);
 }
 
-static void bind_filter(const stem_t *stem, launch_t *launch, view_t *view, placed_tensor_t filter) {
+static void bind_filter(const stem_t *stem, launch_t *launch, placed_tensor_t filter) {
     int64_t *strides = filter.tensor.strides;
     if (stem->mirrored) {
         int64_t between_filters = strides[AXIS_N];
@@ -180,7 +187,9 @@ static void bind_filter(const stem_t *stem, launch_t *launch, view_t *view, plac
             strides[AXIS_D + along] *= -1;
         }
     }
-    view_bind(launch, view, &filter);
+    launch_bind(launch, &((stem_params_t *)launch->params)->filter, filter.place);
+    launch_print(launch, "#define CKD_FILTER_STRIDES %d, %d, {%d, %d, %d}\n", (int)strides[AXIS_N],
+                 (int)strides[AXIS_C], (int)strides[AXIS_D], (int)strides[AXIS_H], (int)strides[AXIS_W]);
 }
 
 static void define_triple(launch_t *launch, const char *name, const int values[SPATIAL_AXES]) {
@@ -219,7 +228,7 @@ launch_t *stem_launch(const stem_t *stem, const stem_layout_t *layout, recipe_t 
     stem_params_t *params = launch->params;
     view_bind(launch, &params->thin, &(placed_tensor_t){stem->thin, recipe->places[stem->thin_slot]});
     view_bind(launch, &params->wide, &(placed_tensor_t){stem->wide, recipe->places[stem->wide_slot]});
-    bind_filter(stem, launch, &params->filter, filter);
+    bind_filter(stem, launch, filter);
     params->thin_image_bytes = (unsigned)image_bytes(stem->thin);
     params->wide_image_bytes = (unsigned)image_bytes(stem->wide);
     for (int along = 0; along < SPATIAL_AXES; along++) {

@@ -15,6 +15,13 @@ struct spatial_t {
 
 constexpr spatial_t taps = {CKD_TAPS}, stride = {CKD_STRIDE}, dilation = {CKD_DILATION};
 
+// In elements. As constants they become the offsets of a thread's loads.
+struct filter_strides_t {
+    int wide, thin;
+    spatial_t taps;
+};
+constexpr filter_strides_t filter_strides = {CKD_FILTER_STRIDES};
+
 // A filter row's taps and thin channels, in that order.
 constexpr int row_elements = taps.w * thin_channels;
 
@@ -56,11 +63,10 @@ CKD_DEVICE bool is_inside(const int *lengths, u32_t plane, u32_t row, u32_t colu
 
 // In elements, for wide channel 0. `row` counts over the filter's planes, and `element` is below
 // row_elements.
-CKD_DEVICE int filter_offset(const view_t &filter, u32_t row, u32_t element) {
-    return (int)(row / taps.h) * (int)filter.strides[stride_d] +
-           (int)(row % taps.h) * (int)filter.strides[stride_h] +
-           (int)(element / thin_channels) * (int)filter.strides[stride_w] +
-           (int)(element % thin_channels) * (int)filter.strides[stride_c];
+CKD_DEVICE int filter_offset(u32_t row, u32_t element) {
+    return (int)(row / taps.h) * filter_strides.taps.d + (int)(row % taps.h) * filter_strides.taps.h +
+           (int)(element / thin_channels) * filter_strides.taps.w +
+           (int)(element % thin_channels) * filter_strides.thin;
 }
 
 // Shares `Count` items among the block's threads. A batch of them is unrolled, so that their loads overlap.

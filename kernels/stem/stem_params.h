@@ -7,7 +7,7 @@
 /* shape.h explains thin and wide. Lengths and pads are in the order D, H, W. */
 typedef struct {
     view_t thin, wide;
-    view_t filter; /* its N is the wide channel, and its C the thin one; for dw, the first slice */
+    void *filter; /* for dw, the first slice */
     long long slice_stride;
     unsigned thin_image_bytes, wide_image_bytes;
     int thin_lengths[3], wide_lengths[3], pads[3];

@@ -19,7 +19,8 @@ static stem_layout_t lay_out(const stem_t *stem, const int *choices) {
     int wave_products = channel_fragments * choices[WAVE_FRAGMENTS],
         waves = choices[WAVES_ACROSS] * choices[PARTS];
     int64_t stage_bytes = (int64_t)pixels * choices[CHANNELS] * stem->element_size + window.bytes;
-    int64_t wave_sum_bytes = (int64_t)wave_products * LINES * LINES * 4;
+    int64_t sum_bytes =
+        (int64_t)choices[PARTS] * LINES * (choices[WAVES_ACROSS] * choices[WAVE_FRAGMENTS] * LINES + 8) * 4;
     double steps = (double)divide_up(pixels / step_pixels(stem), choices[PARTS]) * waves;
     return (stem_layout_t){
         .waves = waves,
@@ -28,8 +29,7 @@ static stem_layout_t lay_out(const stem_t *stem, const int *choices) {
         .planes = wide_length(stem, ALONG_D),
         .channel_blocks = divide_up(stem->wide_channels, choices[CHANNELS]),
         .column_blocks = divide_up(filter_fragments(stem), choices[WAVE_FRAGMENTS] * choices[WAVES_ACROSS]),
-        .shared_bytes = larger_of(choices[STAGES] * stage_bytes,
-                                  (choices[PARTS] > 1 ? choices[WAVES_ACROSS] : 1) * wave_sum_bytes),
+        .shared_bytes = larger_of(choices[STAGES] * stage_bytes, sum_bytes),
         .registers = wave_products * stem_sum_registers(stem) +
                      (channel_fragments + 2) * stem_operand_registers(stem) + 2 * choices[WAVE_FRAGMENTS] +
                      48,

@@ -14,6 +14,7 @@ constexpr int block_channels = CKD_BLOCK_CHANNELS, channel_fragments = block_cha
 constexpr int wave_fragments = CKD_WAVE_FRAGMENTS, waves_across = CKD_WAVES_ACROSS;
 constexpr int parts = CKD_WAVES / waves_across; // waves that share out the steps
 constexpr int filter_elements = taps.d * taps.h * row_elements;
+constexpr int block_elements = waves_across * wave_fragments * 16;
 constexpr int pixel_bytes = block_channels * element_size, step_bytes = product::depth * pixel_bytes;
 
 struct stage_t {
@@ -25,7 +26,7 @@ using sums_t = product::sums_t[channel_fragments][wave_fragments];
 
 union shared_t {
     stage_t stages[CKD_STAGES];
-    product::sums_t handed_over[parts > 1 ? waves_across : 1][channel_fragments * wave_fragments][wave_size];
+    sum_t sums[parts][16][block_elements + 8]; // of one fragment of channels; padded against bank conflicts
 };
 static_assert(sizeof(shared_t) <= CKD_SHARED_BYTES, "weight.c lays it out the same way");
 
@@ -37,28 +38,41 @@ CKD_DEVICE int column_of(u32_t step, u32_t depth) {
     return step % patches_across * patch_columns + depth % patch_columns;
 }
 
+CKD_DEVICE bool is_in_image(const stem_params_t &params, const tile_t &tile, int step, int depth) {
+    return !CKD_IS_RAGGED ||
+           is_inside(params.wide_lengths, 0, tile.down * tile_rows + row_of(step, 0) + row_of(0, depth),
+                     tile.across * tile_columns + column_of(step, 0) + column_of(0, depth));
+}
+
 CKD_DEVICE void load_tile(const stem_params_t &params, const tile_t &tile, stage_t &stage) {
     constexpr int pixel_pieces = pixel_bytes / 16;
     const int first_row = tile.down * tile_rows, first_column = tile.across * tile_columns;
     const buffer_t<> image = image_of(params.wide, params.wide_image_bytes, tile.image);
     const u32_t corner =
         offset_of(params.wide, tile.plane, first_row, first_column) + block_id(1) * pixel_bytes;
-    for_each_item<steps * product::depth * pixel_pieces, 4>([&](u32_t item) {
-        const u32_t pixel = item / pixel_pieces, byte = item % pixel_pieces * 16;
-        const int row = row_of(pixel / product::depth, pixel % product::depth);
-        const int column = column_of(pixel / product::depth, pixel % product::depth);
-        const bool exists =
-            (!CKD_IS_RAGGED || is_inside(params.wide_lengths, 0, first_row + row, first_column + column)) &
-            (wide_channels % block_channels == 0 ||
-             block_id(1) * pixel_bytes + byte < wide_channels * element_size);
-        image.copy<16>(stage.wide + swizzled<pixel_bytes>(pixel, byte),
-                       corner + offset_of(params.wide, 0, row, column) + byte, exists);
-    });
+    // A wave takes a step at a time, so that each lane's place in it never changes.
+    constexpr int step_pieces = product::depth * pixel_pieces;
+    CKD_NO_UNROLL
+    for (int step = wave_id(); step < steps; step += CKD_WAVES) {
+        const u32_t patch = corner + offset_of(params.wide, 0, row_of(step, 0), column_of(step, 0));
+        CKD_UNROLL
+        for (int i = 0; i < divide_up(step_pieces, wave_size); i++) {
+            const u32_t piece = i * wave_size + lane_id(), pixel = piece / pixel_pieces,
+                        byte = piece % pixel_pieces * 16;
+            const bool exists = is_in_image(params, tile, step, pixel) &
+                                (wide_channels % block_channels == 0 ||
+                                 block_id(1) * pixel_bytes + byte < wide_channels * element_size);
+            if (step_pieces % wave_size == 0 || piece < step_pieces)
+                image.copy<16>(
+                    stage.wide + step * step_bytes + swizzled<pixel_bytes>(pixel, byte),
+                    patch + offset_of(params.wide, 0, row_of(0, pixel), column_of(0, pixel)) + byte, exists);
+        }
+    }
     window::load(params, tile, first_row, first_column, stage.window);
 }
 
-CKD_DEVICE u32_t filter_element_of(int fragment, int line) {
-    return ((block_id(2) * waves_across + wave_id() % waves_across) * wave_fragments + fragment) * 16 + line;
+CKD_DEVICE u32_t block_element_of(int fragment, int line) {
+    return (wave_id() % waves_across * wave_fragments + fragment) * 16 + line;
 }
 
 CKD_DEVICE void multiply_step(const stem_params_t &params, const tile_t &tile, const stage_t &stage, int step,
@@ -71,21 +85,19 @@ CKD_DEVICE void multiply_step(const stem_params_t &params, const tile_t &tile, c
                    swizzled<pixel_bytes>(depth, (16 * i + line) * element_size);
         });
     const char *patch = stage.window + window::pixel_offset(row_of(step, 0), column_of(step, 0));
-    const int first_row = tile.down * tile_rows + row_of(step, 0),
-              first_column = tile.across * tile_columns + column_of(step, 0);
+
     CKD_UNROLL
     for (int j = 0; j < wave_fragments; j++) {
         const auto elements = product::b::gather([&](int line, u32_t depth) {
-            const u32_t element = smaller<u32_t>(filter_element_of(j, line), filter_elements - 1);
+            const u32_t element =
+                smaller<u32_t>(block_id(2) * block_elements + block_element_of(j, line), filter_elements - 1);
             const int row = row_of(0, depth), column = column_of(0, depth);
             const element_t value =
                 *(const element_t *)(patch +
                                      window::tap_offset(element / row_elements, element % row_elements) +
                                      window::pixel_offset(row, column));
             // Past the image the wide pixel is zero, but the thin one may be a real infinity.
-            const bool exists =
-                !CKD_IS_RAGGED || is_inside(params.wide_lengths, 0, first_row + row, first_column + column);
-            return exists ? value : element_t{};
+            return is_in_image(params, tile, step, depth) ? value : element_t{};
         });
         CKD_UNROLL
         for (int i = 0; i < channel_fragments; i++)
@@ -93,50 +105,42 @@ CKD_DEVICE void multiply_step(const stem_params_t &params, const tile_t &tile, c
     }
 }
 
-// Into the first part's waves, in a fixed order.
-CKD_DEVICE void add_parts(shared_t &shared, int part, sums_t &sums) {
-    auto &handed_over = shared.handed_over[parts > 1 ? wave_id() % waves_across : 0];
-    CKD_NO_UNROLL
-    for (int turn = 1; turn < parts; turn++) {
-        block_barrier();
-        if (part == turn) {
+// Adds the parts in order, for 16 channels from `first_channel`.
+CKD_DEVICE void store_channels(const stem_params_t &params, const shared_t &shared, int first_channel) {
+    constexpr int run = 4;
+    for_each_item<16 / run * block_elements, 1>([&](u32_t item) {
+        const u32_t line = item / block_elements * run, column = item % block_elements;
+        const u32_t element = block_id(2) * block_elements + column;
+        const int channel = first_channel + line;
+        sum_t *to = (sum_t *)params.filter + block_id() * params.slice_stride +
+                    (i64_t)channel * filter_strides.wide +
+                    filter_offset(element / row_elements, element % row_elements);
+        CKD_UNROLL
+        for (int i = 0; i < run; i++) {
+            // Integer sums wrap.
+            choose_t<is_integer<sum_t>, u32_t, sum_t> total = shared.sums[0][line + i][column];
             CKD_UNROLL
-            for (int i = 0; i < channel_fragments * wave_fragments; i++)
-                handed_over[i][lane_id()] = sums[i / wave_fragments][i % wave_fragments];
+            for (int part = 1; part < parts; part++)
+                total += shared.sums[part][line + i][column];
+            if (element < filter_elements &&
+                (wide_channels % block_channels == 0 || channel + i < wide_channels))
+                to[i * filter_strides.wide] = total;
         }
-        block_barrier();
-        if (part == 0) {
-            CKD_UNROLL
-            for (int i = 0; i < channel_fragments * wave_fragments; i++) {
-                const product::sums_t more = handed_over[i][lane_id()];
-                CKD_UNROLL
-                for (int k = 0; k < product::sum_count; k++) {
-                    sum_t &sum = sums[i / wave_fragments][i % wave_fragments][k];
-                    sum = is_integer<sum_t> ? (sum_t)((u32_t)sum + (u32_t)more[k]) : sum + more[k];
-                }
-            }
-        }
-    }
+    });
 }
 
-CKD_DEVICE void store_slice(const stem_params_t &params, const sums_t &sums) {
-    sum_t *slice = (sum_t *)params.filter.data + block_id() * params.slice_stride;
-    const int between_channels = (int)params.filter.strides[stride_n];
+CKD_DEVICE void store_slice(const stem_params_t &params, shared_t &shared, int part, const sums_t &sums) {
     CKD_UNROLL
-    for (int j = 0; j < wave_fragments; j++) {
+    for (int i = 0; i < channel_fragments; i++) {
+        block_barrier();
         CKD_UNROLL
-        for (int k = 0; k < product::sum_count; k++) {
-            const u32_t element = filter_element_of(j, product::column(k));
-            if (element >= filter_elements)
-                continue;
-            const int offset = filter_offset(params.filter, element / row_elements, element % row_elements);
+        for (int j = 0; j < wave_fragments; j++) {
             CKD_UNROLL
-            for (int i = 0; i < channel_fragments; i++) {
-                const int channel = block_id(1) * block_channels + 16 * i + product::row(k);
-                if (wide_channels % block_channels == 0 || channel < wide_channels)
-                    slice[offset + channel * between_channels] = sums[i][j][k];
-            }
+            for (int k = 0; k < product::sum_count; k++)
+                shared.sums[part][product::row(k)][block_element_of(j, product::column(k))] = sums[i][j][k];
         }
+        block_barrier();
+        store_channels(params, shared, block_id(1) * block_channels + 16 * i);
     }
 }
 
@@ -156,7 +160,5 @@ CKD_KERNEL(threads, CKD_RESIDENT) stem_weight(CKD_PARAMS(stem_params_t) given) {
     };
     for_each_tile<CKD_STAGES>(
         params, load, [] {}, compute);
-    add_parts(shared, part, sums);
-    if (part == 0)
-        store_slice(params, sums);
+    store_slice(params, shared, part, sums);
 }
