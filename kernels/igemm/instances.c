@@ -15,7 +15,7 @@ enum {
     WMMA = 1 << UNIT_WMMA,
     ANY = FMA | MMA | MFMA | WMMA,
     MAX_CLUSTER = 8,
-    SPARE_WORKSPACE = 32 << 20,
+    SPARE_WORKSPACE = 31 << 20, /* of the 32 MB promised; the rest covers alignment */
 };
 
 typedef struct {
@@ -31,7 +31,7 @@ static const tile_t tiles[] = {
     {256, 128, 64, 4, 2, 1, 4, MMA},
     {128, 128, 128, 2, 2, 1, 3, MFMA | MMA},
     {128, 128, 64, 2, 2, 1, 2, MFMA},
-    {128, 128, 64, 2, 4, 1, 3, WMMA | FMA},
+    {128, 128, 64, 4, 2, 1, 3, WMMA | FMA},
     {256, 64, 64, 4, 1, 1, 4, MFMA | MMA},
     {128, 64, 64, 2, 2, 1, 4, ANY},
     {64, 128, 64, 2, 2, 1, 4, ANY},

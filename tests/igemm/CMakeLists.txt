@@ -1,0 +1,1 @@
+ckd_unit_test(igemm_instances test_instances.c ckd_kernels ckd_static)
