@@ -1,5 +1,5 @@
 /* ckd-db-scale FOLDER: start-up and look-up in a database of a million records, against one of a thousand.
- * Leaves both files, about 1.3 GB, in the folder, and uses them again if they are there. */
+ * Leaves both files, about 1 GB, in the folder, and uses them again if they are there. */
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
