@@ -154,7 +154,7 @@ static void report_oldest(session_t *session) {
     if (planned->problem_number != session->last_heading)
         report_heading(&session->reporter, planned);
     session->last_heading = planned->problem_number;
-    session->failed |= !report_instance(&session->reporter, planned);
+    report_instance(&session->reporter, planned);
     recipe_free(&planned->recipe);
     free(planned->problem);
 }
@@ -272,5 +272,5 @@ int main(int count, char **words) {
                 (long long)status.failed, status.cache);
     compiler_close(compiler);
     waitpid(spawner_pid, NULL, 0);
-    return session.failed ? EXIT_FAILURE : EXIT_SUCCESS;
+    return session.failed || session.reporter.has_failed ? EXIT_FAILURE : EXIT_SUCCESS;
 }

@@ -84,7 +84,7 @@ static bool has_remarks(const char *log) {
     return log && (strcasestr(log, "warning") || strcasestr(log, "error") || strstr(log, "Performance Loss"));
 }
 
-static bool report_kernel(const reporter_t *reporter, const planned_t *planned, int index) {
+static void report_kernel(reporter_t *reporter, const planned_t *planned, int index) {
     const launch_t *launch = planned->recipe.launches[index];
     code_t code;
     failure_t failure;
@@ -104,18 +104,17 @@ static bool report_kernel(const reporter_t *reporter, const planned_t *planned, 
     else
         print_row(planned, launch, done ? &used : NULL);
     fflush(stdout);
-    if (has_remarks(code.log))
+    /* One mistake in a source fails all of its instances alike, so only the first failure shows its log. */
+    if (has_remarks(code.log) && (done || !reporter->has_failed))
         fputs(code.log, stderr);
+    reporter->has_failed |= !done;
     if (!done)
         fprintf(stderr, "ckd-compile: %s: %s\n", planned->instance.name, failure.message);
     code_free(&code);
-    return done;
 }
 
-bool report_instance(const reporter_t *reporter, const planned_t *planned) {
-    bool done = true;
+void report_instance(reporter_t *reporter, const planned_t *planned) {
     for (int i = 0; i < planned->recipe.launch_count; i++)
         if (planned->recipe.launches[i]->kind == LAUNCH_KERNEL)
-            done = report_kernel(reporter, planned, i) && done;
-    return done;
+            report_kernel(reporter, planned, i);
 }

@@ -9,6 +9,7 @@ typedef struct {
     compiler_t *compiler;
     const char *dump; /* a folder, or NULL */
     bool listing, json;
+    bool has_failed; /* on any kernel so far */
 } reporter_t;
 
 /* An instance, planned for one problem and target. */
@@ -21,6 +22,6 @@ typedef struct {
 } planned_t;
 
 void report_heading(const reporter_t *reporter, const planned_t *planned);
-bool report_instance(const reporter_t *reporter, const planned_t *planned);
+void report_instance(reporter_t *reporter, const planned_t *planned);
 
 #endif

@@ -28,7 +28,7 @@ constexpr int row_elements = taps.w * thin_channels;
 enum { along_d, along_h, along_w };
 enum { stride_n = 1, stride_c, stride_d, stride_h, stride_w };
 
-CKD_DEVICE constexpr int divide_up(int value, int divisor) {
+constexpr int divide_up(int value, int divisor) {
     return (value + divisor - 1) / divisor;
 }
 
