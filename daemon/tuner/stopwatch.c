@@ -2,7 +2,7 @@
 
 enum {
     FEWEST_CALLS = 8, /* unless they would outlast a replay */
-    REPLAY_MICROSECONDS = 1000,
+    REPLAY_MICROSECONDS = 800,
     SHORT_REPLAY_MICROSECONDS = 400,
 };
 

@@ -14,7 +14,7 @@
 enum { MOST_FINALISTS = 4, FINAL_ROUNDS = 5, FASTEST_RANKS = 5 };
 
 /* A glance errs by what launching takes, and by what the cache happened to hold. */
-static const double contender_ratio = 1.3, contender_microseconds = 12;
+static const double contender_ratio = 1.2, contender_microseconds = 8;
 static const double finalist_ratio = 1.05;
 /* Cost models are rough, so they rule out only what would also be slow to try. */
 static const double hopeless_ratio = 16, hopeless_microseconds = 5000;
