@@ -1,5 +1,5 @@
 #include <ctype.h>
-#include <errno.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -77,12 +77,14 @@ static bool parse_number(parser_t *parser, msgpack_object *value) {
     if (!isdigit((unsigned char)parser->at[*parser->at == '-']))
         return expected(parser, "a value");
     char *end = NULL;
-    errno = 0;
-    int64_t integer = strtoll(parser->at, &end, 10);
-    value->type = integer < 0 ? MSGPACK_OBJECT_NEGATIVE_INTEGER : MSGPACK_OBJECT_POSITIVE_INTEGER;
-    value->via.i64 = integer;
-    if (errno != 0 || *end == '.' || *end == 'e' || *end == 'E')
-        *value = (msgpack_object){.type = MSGPACK_OBJECT_FLOAT64, .via.f64 = strtod(parser->at, &end)};
+    double number = strtod(parser->at, &end);
+    /* Tools that rewrite JSON often turn 3 into 3.0. */
+    if (fabs(number) <= 0x1p62 && number == trunc(number))
+        *value = (msgpack_object){.type = number < 0 ? MSGPACK_OBJECT_NEGATIVE_INTEGER
+                                                     : MSGPACK_OBJECT_POSITIVE_INTEGER,
+                                  .via.i64 = (int64_t)number};
+    else
+        *value = (msgpack_object){.type = MSGPACK_OBJECT_FLOAT64, .via.f64 = number};
     parser->at = end;
     return true;
 }

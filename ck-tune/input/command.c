@@ -17,6 +17,9 @@ bool command_read(const command_t *command, layer_t *layer, failure_t *failure) 
     layer_init(layer);
     if (command->kind == COMMAND_COMMENT)
         return FAIL(failure, STATUS_UNSUPPORTED, "the command is commented out with #");
+    if (command->kind == COMMAND_UNKNOWN_ROW)
+        return FAIL(failure, STATUS_UNSUPPORTED,
+                    "the row's problem is not a MIOpenDriver or ckProfiler line");
     if (command->kind == COMMAND_OVERLONG)
         return FAIL(failure, STATUS_INVALID, "the line is longer than %d bytes", TEXT_MAX_LINE);
     if (command->kind == COMMAND_FIND_DB)

@@ -5,11 +5,12 @@
 #include "ck-tune/input/layer.h"
 
 typedef enum {
-    COMMAND_DRIVER,   /* MIOpenDriver's */
-    COMMAND_PROFILER, /* ckProfiler's */
-    COMMAND_FIND_DB,  /* a record of MIOpen's text find-db */
-    COMMAND_COMMENT,  /* one of those, commented out */
-    COMMAND_OVERLONG, /* one of those, in a line past the limit */
+    COMMAND_DRIVER,      /* MIOpenDriver's */
+    COMMAND_PROFILER,    /* ckProfiler's */
+    COMMAND_FIND_DB,     /* a record of MIOpen's text find-db */
+    COMMAND_COMMENT,     /* one of those, commented out */
+    COMMAND_OVERLONG,    /* one of those, in a line past the limit */
+    COMMAND_UNKNOWN_ROW, /* something else, in a table's column of problems */
 } command_kind_t;
 
 typedef struct {

@@ -15,7 +15,7 @@ typedef struct {
 
     /* A table whose header has a "count" column. */
     char delimiter;
-    int count_column;
+    int count_column, problem_column;
 
     /* A line with a command is held until the next shows whether it goes on. */
     char held[TEXT_MAX_LINE + 1];
@@ -28,8 +28,10 @@ static bool is_name_character(char character) {
     return isalnum((unsigned char)character) || character == '_';
 }
 
+/* In any letter case. The first two letters settle nearly every call, of which a log makes millions. */
 static bool starts_with(const char *text, const char *prefix) {
-    return strncasecmp(text, prefix, strlen(prefix)) == 0;
+    return (text[0] | ' ') == (prefix[0] | ' ') && (text[1] | ' ') == (prefix[1] | ' ') &&
+           strncasecmp(text, prefix, strlen(prefix)) == 0;
 }
 
 /* Whether arguments follow the operation's name, which tells a command from a sentence. */
@@ -54,7 +56,8 @@ static const char *command_at(const char *at, bool trusting, command_kind_t *kin
     word_next(&rest, &name);
     if (!program) {
         *kind = profiler_knows(name.text) ? COMMAND_PROFILER : COMMAND_DRIVER;
-        bool known = *kind == COMMAND_PROFILER || driver_knows(name.text);
+        bool known = *kind == COMMAND_PROFILER || driver_knows(name.text) || starts_with(at, "convfp") ||
+                     starts_with(at, "convbf") || starts_with(at, "convint") || starts_with(at, "bnorm");
         return trusting || (known && has_arguments(rest, *kind == COMMAND_PROFILER)) ? at : NULL;
     }
     *kind = starts_with(at, "ck") ? COMMAND_PROFILER : COMMAND_DRIVER;
@@ -127,9 +130,9 @@ static const char *column_of(const char *row, char delimiter, int column) {
     return column == 0 ? row + strspn(row, " \"") : NULL;
 }
 
-static void look_for_header(scanner_t *scanner, const char *line) {
-    if (!strcasestr(line, "problem") || strlen(line) > 512)
-        return;
+static bool take_header(scanner_t *scanner, const char *line) {
+    if ((!strstr(line, "ount") && !strstr(line, "OUNT")) || strlen(line) > 512)
+        return false;
     for (const char *delimiter = "\t,;|"; *delimiter; delimiter++) {
         int found[2] = {-1, -1};
         const char *cell = NULL;
@@ -143,8 +146,19 @@ static void look_for_header(scanner_t *scanner, const char *line) {
         if (found[0] >= 0 && found[1] >= 0) {
             scanner->delimiter = *delimiter;
             scanner->count_column = found[0];
+            scanner->problem_column = found[1];
+            return true;
         }
     }
+    return false;
+}
+
+/* A row of a table is meant to hold a command, so one that does not is worth a word. */
+static bool is_filled_row(const scanner_t *scanner, const char *line) {
+    const char *cell =
+        scanner->delimiter ? column_of(line, scanner->delimiter, scanner->problem_column) : NULL;
+    return cell && line[0] != '#' && strchr(line, scanner->delimiter) && *cell && !strchr(":-", *cell) &&
+           *cell != scanner->delimiter;
 }
 
 /* From a table's count column, or from the seven columns that `uniq -c` puts first. */
@@ -234,6 +248,10 @@ static bool looks_wrapped(const char *text) {
     return flag.text[1] == '-' || flag.text[2] == '\0';
 }
 
+static bool is_whole_log_line(const char *text) {
+    return strstr(text, "Command [") && strstr(text, " -t 1");
+}
+
 static bool scan_line(void *context, text_line_t *line) {
     scanner_t *scanner = context;
     text_tidy(line->text);
@@ -241,7 +259,8 @@ static bool scan_line(void *context, text_line_t *line) {
     command_kind_t kind = COMMAND_DRIVER;
     bool has_command = find_command(line->text, scanner->trusting, &mention, &kind) != NULL;
     char *unprompted = line->text + strspn(line->text, " \t>");
-    bool continues = scanner->held_continues || looks_wrapped(unprompted);
+    bool continues =
+        scanner->held_continues || (looks_wrapped(unprompted) && !is_whole_log_line(scanner->held));
     if (scanner->held_length > 0 && !has_command && continues) {
         hold(scanner, unprompted);
         scanner->held_overlong |= line->partial;
@@ -256,8 +275,8 @@ static bool scan_line(void *context, text_line_t *line) {
         unprompted[strcspn(unprompted, "= \t")] = '\0';
         emit(scanner,
              &(command_t){.kind = COMMAND_FIND_DB, .text = unprompted, .line = line->number, .uses = 1});
-    } else if (!line->partial) {
-        look_for_header(scanner, line->text);
+    } else if (!line->partial && !take_header(scanner, line->text) && is_filled_row(scanner, line->text)) {
+        emit(scanner, &(command_t){.kind = COMMAND_UNKNOWN_ROW, .text = line->text, .line = line->number});
     }
     return !scanner->stopped;
 }

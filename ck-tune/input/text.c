@@ -18,7 +18,7 @@ typedef struct {
     size_t length;
     unsigned high_surrogate;
     char line[TEXT_MAX_LINE + 1];
-    unsigned char block[BLOCK_BYTES];
+    unsigned char block[BLOCK_BYTES + 1];
 } reader_t;
 
 static void emit(reader_t *reader, bool cut_short) {
@@ -41,6 +41,21 @@ static inline void take_byte(reader_t *reader, unsigned char byte) {
         reader->line[reader->length++] = (char)(byte ? byte : ' ');
     }
     reader->after_return = byte == '\r';
+}
+
+/* As many as need no thought, or else one. The block ends with a zero. */
+static size_t take_bytes(reader_t *reader, const unsigned char *bytes, size_t available) {
+    size_t count = strcspn((const char *)bytes, "\r\n"), room = TEXT_MAX_LINE - reader->length;
+    count = count < available ? count : available;
+    count = count < room ? count : room;
+    if (count == 0) {
+        take_byte(reader, bytes[0]);
+        return 1;
+    }
+    memcpy(reader->line + reader->length, bytes, count);
+    reader->length += count;
+    reader->after_return = false;
+    return count;
 }
 
 static void take_unit(reader_t *reader, unsigned code) {
@@ -95,8 +110,8 @@ static bool read_blocks(reader_t *reader, FILE *file, failure_t *failure) {
     encoding_t encoding = detect(block, size, &at);
     reader->returns_count = !memchr(block, '\n', size);
     while (size > 0 && !reader->stopped) {
-        for (; encoding == UTF8 && at < size; at++)
-            take_byte(reader, block[at]);
+        while (encoding == UTF8 && at < size)
+            at += take_bytes(reader, block + at, size - at);
         for (int high = encoding == UTF16_LITTLE; at + 1 < size; at += 2)
             take_unit(reader, block[at + high] << 8 | block[at + 1 - high]);
         size = ferror(file) || feof(file) ? 0 : fread(reader->block, 1, BLOCK_BYTES, file);

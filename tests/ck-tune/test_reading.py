@@ -180,6 +180,7 @@ def test_doubtful_lines_are_refused_with_number_and_reason_and_the_rest_go_on():
         "conv -F 1 --d1_type f16 --epilogue acc+d0": "no expression uses it",
         "convfp16 -F 1 --x_offset 1": "not a multiple",
         "bnorm -F 4": "--forw 4",
+        "convbf16 -n 1": "did you mean conv",
         "MIOpenDriver convfp61 -n 1": "did you mean convfp16?",
         f"{LOGGED}conv -n 2 -c 4 -H 1": "cut short",
         f"ckProfiler grouped_conv_fwd 1 1 0 1 1 0 1 {GROUPED[:-2]}": "do not fit",
@@ -214,6 +215,15 @@ def test_counts_come_from_repeats_tables_and_uniq():
     assert problems(f"     12 {LOGGED}{LINE}\n") == [(KEY, 12)]
     assert problems(f"model\tcount\tproblem\tus\na\t6\t{LINE}\t3.5\nb\t1,000\t{LINE}\t3.5\n") == [(KEY, 1006)]
     assert problems(f'Problem,Count\n{LINE},7\n"{LINE}",2\n') == [(KEY, 9)]
+
+
+def test_a_tables_row_without_a_command_is_not_passed_over_in_silence():
+    done = read(f"| count | problem |\n|---|---|\n| 2 | {LINE} |\n| 3 | 3x3, 64 channels |\n")
+    assert (
+        done.rows[0]["count"] == 2
+        and done.stderr.count("skipped: ") == 1
+        and "stdin:4: skipped" in done.stderr
+    )
 
 
 def test_pass_replaces_a_lines_own():
