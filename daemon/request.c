@@ -167,15 +167,18 @@ bool backlog_has_room(const connection_t *connection) {
            backlog->descriptors < PAUSE_DESCRIPTORS;
 }
 
-bool backlog_advance(connection_t *connection) {
+static request_t *take_startable(connection_t *connection) {
     link_t *waiting = &connection->backlog.waiting;
-    for (int count = 0; waiting->next != waiting; count++) {
-        request_t *request = OWNER(waiting->next, request_t, link);
-        if (!may_start(connection, request->method))
+    if (list_empty(waiting) || !may_start(connection, OWNER(waiting->next, request_t, link)->method))
+        return NULL;
+    return OWNER(list_take(waiting), request_t, link);
+}
+
+bool backlog_advance(connection_t *connection) {
+    for (int count = 0; count < STARTS_PER_TURN; count++) {
+        request_t *request = take_startable(connection);
+        if (!request)
             return false;
-        if (count == STARTS_PER_TURN)
-            return true;
-        list_take(waiting);
         connection->backlog.waiting_bytes -= request->size;
         unpacked_t message;
         rpc_t rpc;
@@ -187,7 +190,7 @@ bool backlog_advance(connection_t *connection) {
             request_fail(request, &failure);
         unpacked_free(&message);
     }
-    return false;
+    return true;
 }
 
 /* NULL chooses all. */

@@ -74,7 +74,7 @@ void backlog_cancel(connection_t *connection, uint32_t id);
 /* False if the message is not a request, and the connection must close. */
 bool backlog_add(connection_t *connection, const frame_t *frame, int64_t now, failure_t *failure);
 bool backlog_has_room(const connection_t *connection);
-/* Starts some of what is waiting. True if more could start. */
+/* Starts some of what is waiting. True if more might start. */
 bool backlog_advance(connection_t *connection);
 void backlog_abandon(connection_t *connection);
 void backlog_pack_errors(connection_t *connection, const failure_t *why);

@@ -23,6 +23,24 @@ def test_a_problem_is_tuned_once_for_good(start_daemon):
     assert status["runs_total"] == 1 and status["latency_p99_us"] > 0 and status["db_records"] == 1
 
 
+def test_a_weight_gradient_repeats_bit_for_bit_across_a_restart(start_daemon):
+    problem = {"op": "bwd_weight", "type": "f32", "batch": 16, "in_channels": 8, "out_channels": 8}
+    problem.update(input=[14, 14], filter=[3, 3], pad_left=[1, 1], pad_right=[1, 1])
+    x, dy = np.random.default_rng(0).standard_normal((2, 16, 14, 14, 8), np.float32)
+    results = set()
+    for source in ("tuned", "db"):
+        daemon = start_daemon()
+        client = daemon.connect()
+        args = {"x": client.upload(x), "dy": client.upload(dy), "dw": client.alloc(8 * 8 * 9 * 4)}
+        plan = client.plan(problem, args)
+        assert plan["source"] == source
+        for _ in range(10):
+            client.call("run", plan=plan["plan"])
+            results.add(client.read(args["dw"], 8 * 8 * 9, np.float32).tobytes())
+        daemon.stop()
+    assert len(results) == 1 and any(results.pop())
+
+
 def test_every_listed_instance_runs_by_name(client):
     layer = Layer(client)
     instances = client.call("instances", problem=layer.problem, args=layer.args)["instances"]
