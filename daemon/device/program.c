@@ -58,6 +58,13 @@ bool program_is_compiled(device_t *device, const recipe_t *recipe) {
     return true;
 }
 
+bool program_is_loaded(device_t *device, const recipe_t *recipe) {
+    for (int i = 0; i < recipe->launch_count; i++)
+        if (needs_compiler(device, recipe->launches[i]))
+            return false;
+    return true;
+}
+
 static size_t aligned_size(size_t size) {
     return (size_t)round_up((int64_t)size, PARAMS_ALIGNMENT);
 }

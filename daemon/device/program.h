@@ -15,6 +15,8 @@ void program_prefetch(device_t *device, const recipe_t *recipe);
 /* False while a kernel of the recipe is queued or being compiled, so that program_create would wait for it.
  */
 bool program_is_compiled(device_t *device, const recipe_t *recipe);
+/* Whether program_create would need neither the compiler nor the disk. */
+bool program_is_loaded(device_t *device, const recipe_t *recipe);
 
 /* Takes over `recipe` and leaves it empty, even on failure. Kernels are shared between programs, and stay
  * loaded for a while after their last use. Fails with STATUS_COMPILER, or with STATUS_UNSUPPORTED if the

@@ -2,12 +2,16 @@
 
 #include <inttypes.h>
 #include <stdio.h>
+#include <unistd.h>
 
 #include "daemon/base.h"
 #include "daemon/tuner/predict.h"
 #include "kernels/catalog.h"
 
-enum { MOST_BUILDS_TRIED = 3 };
+enum { MOST_BUILDS_TRIED = 3, CACHE_READ_MS = 20, POLL_US = 50 };
+
+/* A loaded instance this much slower stands in for one that would have to be compiled. */
+static const double stand_in_ratio = 1.3;
 
 /* Fails with STATUS_LIMIT if the workspace is too large; `most_workspace` bounds it beside the client's cap.
  */
@@ -59,16 +63,53 @@ static bool answer_from_record(const question_t *question, const instance_list_t
     return false;
 }
 
+static bool is_loaded(const question_t *question, const instance_t *instance) {
+    recipe_t recipe;
+    catalog_plan(instance, &question->problem, question->target, &recipe);
+    bool loaded = program_is_loaded(question->services->device, &recipe);
+    recipe_free(&recipe);
+    return loaded;
+}
+
+/* Asks for its kernels, and waits only as long as the cache may take to give them. */
+static bool needs_compiling(const question_t *question, const instance_t *instance) {
+    device_t *device = question->services->device;
+    recipe_t recipe;
+    catalog_plan(instance, &question->problem, question->target, &recipe);
+    bool pending = !program_is_compiled(device, &recipe);
+    if (!pending) {
+        program_prefetch(device, &recipe);
+        int64_t deadline = now_ns() + (int64_t)CACHE_READ_MS * NS_PER_MS;
+        while ((pending = !program_is_compiled(device, &recipe)) && now_ns() < deadline)
+            usleep(POLL_US);
+    }
+    recipe_free(&recipe);
+    return pending;
+}
+
+/* -1 if none is left. */
+static int choose_predicted(const question_t *question, const instance_list_t *list, const double *times,
+                            const bool *passed_over) {
+    int best = -1, stand_in = -1;
+    for (int i = 0; i < list->count; i++)
+        if (!passed_over[i] && (best < 0 || times[i] < times[best]))
+            best = i;
+    if (best < 0 || is_loaded(question, &list->items[best]))
+        return best;
+    for (int i = 0; i < list->count; i++)
+        if (!passed_over[i] && times[i] < (stand_in < 0 ? stand_in_ratio * times[best] : times[stand_in]) &&
+            is_loaded(question, &list->items[i]))
+            stand_in = i;
+    return stand_in >= 0 && needs_compiling(question, &list->items[best]) ? stand_in : best;
+}
+
 static bool load_best_predicted(const question_t *question, const instance_list_t *list, const double *times,
                                 int64_t most_workspace, lookup_t *lookup) {
     bool *passed_over = new_zeroed(list->count, sizeof *passed_over);
     for (int i = 0; i < list->count; i++)
         passed_over[i] = services_distrusts(question->services, list->items[i].name);
     for (int builds = 0; builds < MOST_BUILDS_TRIED && !lookup->choice.program;) {
-        int best = -1;
-        for (int i = 0; i < list->count; i++)
-            if (!passed_over[i] && (best < 0 || times[i] < times[best]))
-                best = i;
+        int best = choose_predicted(question, list, times, passed_over);
         if (best < 0)
             break;
         passed_over[best] = true;

@@ -2,7 +2,7 @@
 
 import pytest
 from support.client import Refused
-from support.daemon import CKD_WITH_FLAWS, wait_until
+from support.daemon import CKD_WITH_FLAWS, needs_simulator, wait_until
 from support.layer import Layer, pointwise
 
 
@@ -178,3 +178,16 @@ def test_a_survey_lists_every_instance_the_fastest_first(daemon):
     times = [entry["us"] for entry in timed["instances"]]
     assert len(times) == len(names) and times == sorted(times) and times[0] > 0
     assert timed["instance"] == timed["instances"][0]["name"] == client.plan(layer())["instance"]
+
+
+@needs_simulator
+def test_a_loaded_instance_stands_in_while_the_predicted_one_compiles(start_daemon, tmp_path):
+    client = start_daemon("--cache", tmp_path / "empty", simulate="gfx942").connect()
+    problem = layer(
+        2000, in_channels=128, out_channels=128
+    )  # its instances are tiles, each with its own kernel
+    best, *others = instances(client, problem)
+    stand_in = [entry["name"] for entry in others if entry["cost_us"] < 1.3 * best["cost_us"]][-1]
+    client.plan(problem, instance=stand_in)
+    assert client.plan(problem, policy="never")["instance"] == stand_in
+    wait_until(lambda: client.plan(problem, policy="never")["instance"] == best["name"])
