@@ -359,13 +359,16 @@ CKD_API ckd_status_t ckd_sequence(ckd_t *ckd, const ckd_step_t *steps, int count
                                   ckd_plan_t *sequence);
 CKD_API ckd_status_t ckd_bind_step(ckd_t *ckd, ckd_plan_t sequence, int step, const ckd_args_t *args);
 
+/* Runs a sequence one step at a time, with no graph or overlap, and gives the times of its `count` steps. */
+CKD_API ckd_status_t ckd_time_steps(ckd_t *ckd, ckd_plan_t sequence, double *microseconds, int count);
+
 /* Running without waiting. Runs execute in the order of submission. */
 
 typedef uint32_t ckd_ticket_t;
 
 enum {
     CKD_UNTIMED = 1, /* cheaper */
-    CKD_MORE = 2     /* more calls follow at once: the request may be held, to be sent together with theirs */
+    CKD_MORE = 2     /* may be held, to go with the next submission without this flag, or with ckd_wait */
 };
 
 /* Each ticket must be waited for. At most 65536 can be outstanding. */

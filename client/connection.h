@@ -101,7 +101,8 @@ bool link_release(ckd_t *ckd, const char *kind, uint32_t id);
 void link_discard(ckd_t *ckd, const char *kind, uint32_t id);
 /* Until the ticket has ended. */
 bool link_wait(ckd_t *ckd, const ticket_entry_t *ticket);
-/* Takes in the replies that have arrived; with `from_socket`, also those that have not been read. */
-void link_drain(ckd_t *ckd, bool from_socket);
+/* Takes in the replies that have arrived; with `use_socket`, also sends and reads what it can without
+ * waiting. */
+void link_drain(ckd_t *ckd, bool use_socket);
 
 #endif

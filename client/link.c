@@ -135,13 +135,6 @@ static bool receive(ckd_t *ckd) {
     return count > 0;
 }
 
-void link_drain(ckd_t *ckd, bool from_socket) {
-    rpc_t rpc;
-    do
-        dispatch(ckd, NULL, &rpc);
-    while (from_socket && ckd->socket >= 0 && receive(ckd));
-}
-
 /* Outgoing messages */
 
 static ssize_t send_some(ckd_t *ckd, const call_t *call) {
@@ -171,6 +164,15 @@ static bool transmit(ckd_t *ckd, const call_t *call) {
         ckd->sent += count;
     }
     return true;
+}
+
+void link_drain(ckd_t *ckd, bool use_socket) {
+    rpc_t rpc;
+    if (use_socket && ckd->socket >= 0)
+        transmit(ckd, NULL);
+    do
+        dispatch(ckd, NULL, &rpc);
+    while (use_socket && ckd->socket >= 0 && receive(ckd));
 }
 
 /* Sleeps until the socket has news. False at the deadline, or on an interrupt. */

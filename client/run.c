@@ -5,13 +5,14 @@ typedef struct {
     plan_t *plan;
     const ckd_args_t *args; /* NULL, or `copy` */
     ckd_args_t copy;
-    bool timed;
+    bool timed, by_step;
 } run_t;
 
 static bool run_init(run_t *run, const ckd_t *ckd, ckd_plan_t plan, const ckd_args_t *args, bool timed) {
     run->plan = plan_find(ckd, plan);
     run->args = args ? &run->copy : NULL;
     run->timed = timed;
+    run->by_step = false;
     return run->plan && (!args || copy_sized(&run->copy, sizeof run->copy, args, "args", last_failure()));
 }
 
@@ -21,6 +22,7 @@ static void pack_run(packer_t *packer, const run_t *run) {
         describe_args(packer, "args", run->args);
     if (!run->timed)
         pack_bool(packer, "time", false);
+    pack_flag(packer, "time_steps", run->by_step);
 }
 
 static void give_time(ckd_result_t *result, const plan_t *plan, double microseconds) {
@@ -46,6 +48,31 @@ ckd_status_t ckd_run(ckd_t *ckd, ckd_plan_t plan, const ckd_args_t *args, ckd_re
     bool ok = run_init(&run, ckd, plan, args, result) && CONNECTED(ckd, run_now(ckd, &run, &call));
     give_time(result, run.plan, ok ? field_double(&call.result, "us", 0) : 0);
     return leave(ckd, ok);
+}
+
+static bool time_steps(ckd_t *ckd, ckd_plan_t sequence, double *microseconds, int count) {
+    run_t run;
+    if (!run_init(&run, ckd, sequence, NULL, true))
+        return false;
+    if (!run.plan->steps)
+        return REFUSE(STATUS_INVALID, "sequence: is a plan, which has no steps");
+    if (count != run.plan->step_count)
+        return REFUSE(STATUS_INVALID, "count: the sequence has %d steps, not %d", run.plan->step_count,
+                      count);
+    run.by_step = true;
+    call_t call = {0};
+    if (!CONNECTED(ckd, run_now(ckd, &run, &call)))
+        return false;
+    const msgpack_object_array *times = field_array(&call.result, "step_us");
+    bool ok = times && times->size == (uint32_t)count;
+    for (int i = 0; i < count && ok; i++)
+        ok = value_to_double(&times->ptr[i], &microseconds[i]);
+    return ok || REFUSE(STATUS_PROTOCOL, "the daemon did not send a time for each step");
+}
+
+ckd_status_t ckd_time_steps(ckd_t *ckd, ckd_plan_t sequence, double *microseconds, int count) {
+    return GIVEN(microseconds) && enter(ckd) ? leave(ckd, time_steps(ckd, sequence, microseconds, count))
+                                             : failed();
 }
 
 static bool submit(ckd_t *ckd, const run_t *run, bool hold, ckd_ticket_t *id) {

@@ -130,22 +130,24 @@ int64_t field_int(fields_t *fields, const char *key, int64_t min, int64_t max, i
     return value && check_int(fields, key, value, min, max) ? value->via.i64 : fallback;
 }
 
+bool value_to_double(const msgpack_object *value, double *number) {
+    if (value->type == MSGPACK_OBJECT_POSITIVE_INTEGER)
+        *number = (double)value->via.u64;
+    else if (value->type == MSGPACK_OBJECT_NEGATIVE_INTEGER)
+        *number = (double)value->via.i64;
+    else if (value->type == MSGPACK_OBJECT_FLOAT32 || value->type == MSGPACK_OBJECT_FLOAT64)
+        *number = value->via.f64;
+    else
+        return false;
+    return true;
+}
+
 double field_double(fields_t *fields, const char *key, double fallback) {
     const msgpack_object *value = field_value(fields, key);
-    if (!value)
-        return fallback;
-    switch (value->type) {
-    case MSGPACK_OBJECT_POSITIVE_INTEGER:
-        return (double)value->via.u64;
-    case MSGPACK_OBJECT_NEGATIVE_INTEGER:
-        return (double)value->via.i64;
-    case MSGPACK_OBJECT_FLOAT32:
-    case MSGPACK_OBJECT_FLOAT64:
-        return value->via.f64;
-    default:
+    double number = fallback;
+    if (value && !value_to_double(value, &number))
         field_fail(fields, key, "must be a number");
-        return fallback;
-    }
+    return number;
 }
 
 int field_ints(fields_t *fields, const char *key, int64_t min, int64_t max, int64_t *values, int capacity) {

@@ -53,6 +53,7 @@ static inline uint32_t field_id(fields_t *fields, const char *key) {
 }
 
 bool value_is_text(const msgpack_object *value, const char *text);
+bool value_to_double(const msgpack_object *value, double *number); /* false if it is no number */
 
 /* A client's string, cut short and with control characters replaced, fit for a message or a log. */
 typedef struct {
