@@ -1,0 +1,1 @@
+ckd_python_test(packages test_packages.py)
