@@ -24,6 +24,15 @@ function(ckd_python_test name file)
   set_tests_properties(${name} PROPERTIES ENVIRONMENT "CKD_BUILD=${PROJECT_BINARY_DIR}" TIMEOUT ${CKD_TEST_SECONDS})
 endfunction()
 
+# ckd_pytorch_test(NAME FILE): the same with PyTorch, which scripts/install-deps may fetch after this is configured.
+function(ckd_pytorch_test name file)
+  add_test(NAME ${name} COMMAND sh -c "python=\${CKD_TOOLS:-$HOME/.cache/ckd/tools}/bin/python3
+                                       [ -x \"$python\" ] || { echo 'needs PyTorch: ${name}'; exit 77; }
+                                       exec \"$python\" -m pytest -q -p no:cacheprovider \"$0\""
+                                ${CMAKE_CURRENT_SOURCE_DIR}/${file})
+  set_tests_properties(${name} PROPERTIES ENVIRONMENT "CKD_BUILD=${PROJECT_BINARY_DIR}" SKIP_RETURN_CODE 77)
+endfunction()
+
 file(GLOB folders CONFIGURE_DEPENDS */CMakeLists.txt)
 foreach(file ${folders})
   get_filename_component(folder ${file} DIRECTORY)

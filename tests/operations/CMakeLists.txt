@@ -8,11 +8,4 @@ foreach(name properties tolerances checker fusions convolution_cases batchnorm_c
   ckd_python_test(operations_${name} test_${name}.py)
 endforeach()
 
-# PyTorch is among the tools that scripts/install-deps fetches, which may happen after this is configured.
-add_test(
-  NAME reference_against_pytorch
-  COMMAND sh -c "python=\${CKD_TOOLS:-$HOME/.cache/ckd/tools}/bin/python3; [ -x \"$python\" ] || exit 77
-                 exec \"$python\" -m pytest -q -p no:cacheprovider \"$0\""
-          ${CMAKE_CURRENT_SOURCE_DIR}/test_reference.py)
-set_tests_properties(reference_against_pytorch PROPERTIES ENVIRONMENT "CKD_BUILD=${PROJECT_BINARY_DIR}"
-                                                          SKIP_RETURN_CODE 77)
+ckd_pytorch_test(reference_against_pytorch test_reference.py)

@@ -1,0 +1,1 @@
+ckd_python_test(examples test_examples.py)
