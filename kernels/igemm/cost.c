@@ -9,7 +9,8 @@
 
 static const double clocks_per_us = 1700, launch_us = 1.5;
 static const double shared_bytes_per_clock = 128, l2_bytes_per_clock = 40, lanes_per_clock = 128;
-static const double load_latency = 800, block_latency = 1200, cluster_latency = 500;
+static const double cluster_bytes_per_clock = 20;
+static const double load_latency = 800, block_latency = 1200, step_latency = 300, cluster_latency = 400;
 
 /* Work that overlaps, but never perfectly. */
 static double overlapped(double a, double b) {
@@ -48,21 +49,24 @@ static double step_clocks(const igemm_config_t *config, const gemm_t *gemm, cons
 
 static double epilogue_clocks(const igemm_config_t *config, const target_t *target) {
     double sums = config->rows * config->columns;
-    return sums * (8 * config->waves_deep / shared_bytes_per_clock + 0.08 / config->cluster) +
+    double exchange = config->cluster > 1 ? 200 + sums * 4 / cluster_bytes_per_clock : 0;
+    return exchange + sums * (8 * config->waves_deep / shared_bytes_per_clock + 0.08 / config->cluster) +
            200.0 * igemm_threads(config, target) / lanes_per_clock;
 }
 
 double igemm_cost(const igemm_config_t *config, const gemm_t *gemm, const target_t *target) {
     const problem_t *problem = &gemm->problem;
     double blocks = (double)igemm_tiles(config, gemm) * config->cluster * config->slices;
-    double blocks_each = ceil(blocks / target->processors);
+    /* A cluster needs its processors side by side, which leaves some unused. */
+    double usable = target->processors * (config->cluster > 4 ? 0.85 : config->cluster > 2 ? 0.92 : 1);
+    double blocks_each = ceil(blocks / usable);
     double steps = (double)igemm_steps(config, gemm);
     double step = step_clocks(config, gemm, target), epilogue = epilogue_clocks(config, target);
     double busy = blocks_each * (steps * step + epilogue);
-    double waiting = ceil(blocks_each / igemm_resident_blocks(config, gemm, target)) *
-                     (block_latency + (config->cluster > 1 ? cluster_latency : 0) +
-                      steps * fmax(0, load_latency / (config->stages - 1) - step));
-    double clocks = blocks_each > 1 ? overlapped(busy, waiting) : busy + waiting;
+    double one_block = block_latency + (config->cluster > 1 ? cluster_latency : 0) + epilogue +
+                       steps * overlapped(step, fmax(step_latency, load_latency / (config->stages - 1)));
+    double clocks =
+        overlapped(busy, ceil(blocks_each / igemm_resident_blocks(config, gemm, target)) * one_block);
 
     double bytes = (double)tensor_extent(&problem->tensors[result_slot(problem->op)]);
     double other_us = config->slices > 1 ? slices_cost(problem, target, config->slices) : 0;

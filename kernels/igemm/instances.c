@@ -47,9 +47,14 @@ static const tile_t tiles[] = {
     {16, 16, 128, 1, 1, 2, 4, ANY},
     /* For results too small to occupy the device: the waves share the sum. */
     {64, 64, 128, 2, 2, 2, 5, MMA},
-    {64, 32, 256, 2, 1, 4, 5, MMA},
-    {32, 64, 256, 1, 2, 4, 5, MMA},
-    {32, 32, 256, 1, 1, 4, 5, MMA | MFMA | WMMA},
+    {64, 32, 256, 2, 1, 4, 4, MMA},
+    {32, 64, 256, 1, 2, 4, 4, MMA},
+    {64, 32, 128, 2, 1, 2, 8, MMA},
+    {32, 32, 256, 1, 1, 4, 6, MMA | MFMA | WMMA},
+    {16, 32, 256, 1, 1, 4, 6, MMA},
+    {32, 16, 256, 1, 1, 4, 6, MMA},
+    {16, 16, 256, 1, 1, 4, 6, MMA},
+    {64, 128, 128, 2, 4, 1, 4, MMA},
 };
 
 enum { TILE_COUNT = sizeof tiles / sizeof *tiles };
@@ -184,7 +189,7 @@ static int offer_limit(const gemm_t *gemm, const target_t *target) {
         return 2;
     if (target_is_hopper(target) && gemm->unit == UNIT_MMA_SYNC && narrowest >= 64 && flops > 3e9)
         return 2;
-    return narrowest < 8 ? 4 : 8;
+    return narrowest < 8 ? 4 : target_is_hopper(target) && flops < 5e8 ? 11 : 8;
 }
 
 static void add_instance(instance_list_t *list, const igemm_config_t *config) {
