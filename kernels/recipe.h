@@ -121,6 +121,16 @@ static inline int64_t larger_of(int64_t a, int64_t b) {
     return b > a ? b : a;
 }
 
+/* Of two positive numbers, the greatest. */
+static inline int64_t common_divisor(int64_t a, int64_t b) {
+    while (a % b != 0) {
+        int64_t rest = a % b;
+        a = b;
+        b = rest;
+    }
+    return b;
+}
+
 static inline int64_t divide_up(int64_t value, int64_t divisor) {
     return (value + divisor - 1) / divisor;
 }

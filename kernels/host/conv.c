@@ -1,4 +1,5 @@
 /* Convolution on the host, in all three directions: a task for each tile of the result. */
+#include <assert.h>
 #include <math.h>
 #include <string.h>
 
@@ -51,6 +52,7 @@ static void locate_tile(const tiling_t *tiling, int64_t band, int64_t run_index,
         run.at[AXIS_N] = locate_position(lengths, band * tiling->rows, run.at);
         tile->rows = at_most(lengths[AXIS_N] * positions - band * tiling->rows, tiling->rows);
     }
+    assert(tile->rows > 0);
     for (int row = 0; row < tile->rows; row++) {
         tile->runs[row] = run;
         memset(tile->sums[row], 0, run.count * sizeof(double));

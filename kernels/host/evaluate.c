@@ -71,7 +71,7 @@ static void evaluate_operation(const problem_t *problem, const expr_t *expr, int
 #define ARITY(id, spelling, arity) arity,
     static const int arities[] = {EXPR_KIND_LIST(ARITY)};
     const expr_node_t *node = &expr->nodes[index];
-    double converted[3][MAX_RUN];
+    double converted[3][MAX_RUN] = {0}, results[MAX_RUN] = {0};
     const double *arguments[3] = {converted[0], converted[1], converted[2]};
     for (int i = 0; i < arities[node->kind]; i++) {
         const double *argument = nodes[node->arguments[i]];
@@ -82,9 +82,10 @@ static void evaluate_operation(const problem_t *problem, const expr_t *expr, int
             arguments[i] = argument;
         }
     }
-    apply(node->kind, count, arguments[0], arguments[1], arguments[2], nodes[index]);
+    apply(node->kind, count, arguments[0], arguments[1], arguments[2], results);
     for (int i = 0; node->integer && i < count; i++)
-        nodes[index][i] = wrap_to_int32(nodes[index][i]);
+        results[i] = wrap_to_int32(results[i]);
+    memcpy(nodes[index], results, count * sizeof(double));
 }
 
 static void evaluate_nodes(const bound_problem_t *bound, const expr_t *expr, const run_t *run,

@@ -6,13 +6,7 @@
 #include "kernels/common/epilogue.h"
 
 int64_t tap_period(const problem_t *problem, int axis) {
-    int64_t gcd = problem->stride[axis], rest = problem->dilation[axis];
-    while (rest != 0) {
-        int64_t next = gcd % rest;
-        gcd = rest;
-        rest = next;
-    }
-    return problem->stride[axis] / gcd;
+    return problem->stride[axis] / common_divisor(problem->stride[axis], problem->dilation[axis]);
 }
 
 static bool has_pixels(const problem_t *problem, int slot) {

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "kernels/allocate.h"
+#include "kernels/recipe.h"
 #include "kernels/reference/element.h"
 #include "kernels/reference/operations.h"
 
@@ -36,15 +37,6 @@ static int64_t clip(int64_t start, int64_t step, int64_t length, int64_t limit, 
 static void set_loop(walk_t *walk, int loop, int64_t first, int64_t step) {
     walk->first[walk->axes[loop]] = (int32_t)first;
     walk->steps[loop] = step;
-}
-
-static int64_t common_divisor(int64_t a, int64_t b) {
-    while (b != 0) {
-        int64_t rest = a % b;
-        a = b;
-        b = rest;
-    }
-    return a;
 }
 
 static void find_spatial_terms(const problem_t *problem, int spatial, int64_t position, terms_t *terms) {
