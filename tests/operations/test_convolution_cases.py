@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from cases import Case, assert_matches, convolution
+from cases import Case, admitted, assert_matches, convolution
 from draws import CONVOLUTIONS, OPERANDS, RESULTS, SIZES
 from support.daemon import DEVICE
 
@@ -161,8 +161,14 @@ def test_nan_and_infinity_reach_only_the_outputs_that_depend_on_them(client, op,
     case = Case(convolution(op, "f16", 2, (16, 16), (7, 7), (3, 3), groups=groups, layout=layout))
     image = case.inputs[OPERANDS[op][0]]
     image[0, 0, 0, 0, 0], image[-1, -1, -1, -1, -1] = np.nan, np.inf
-    for outputs in case.run_all(client):
-        assert 0 < (~np.isfinite(outputs[RESULTS[op]])).mean() < 0.5
+    expected = case.expected()[RESULTS[op]]
+    reached = ~np.isfinite(expected.value)
+    # A weight gradient also multiplies by the zeros around an image, so other taps may be reached.
+    may_be_reached = reached.any(axis=(3, 4), keepdims=True) if op == "bwd_weight" else reached
+    assert reached.any() and may_be_reached.mean() < 0.5
+    for instance in case.instances(client):
+        found = case.run(client, instance=instance)[RESULTS[op]]
+        assert (admitted(found, expected) | (may_be_reached & np.isnan(found))).all(), instance
 
 
 @each_pass
