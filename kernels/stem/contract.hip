@@ -131,33 +131,47 @@ CKD_DEVICE void request(const stem_params_t &params, const seat_t &seat, cursor_
     commit_copies();
 }
 
-// Calls refill() as soon as the stage has been read.
+// Calls on_read() as soon as its part of the stage is in registers.
+template <typename OnRead>
+CKD_DEVICE void multiply_step(const char *filter_rows, const stage_t &stage, int byte, OnRead on_read,
+                              sums_t &sums) {
+    const auto within = [&](int line, int depth) {
+        return swizzled<chunk_bytes>(line, byte + depth * element_size);
+    };
+    product::a rows[rows_read];
+    CKD_UNROLL
+    for (int i = 0; i < rows_read; i++)
+        rows[i] = product::a::load([&](int line, int depth) { return stage[i] + within(line, depth); });
+    on_read();
+    CKD_UNROLL
+    for (int tap = 0; tap < taps.h; tap++) {
+        const int phase = tap * dilation.h % stride.h, first = halo_rows - tap * dilation.h / stride.h;
+        CKD_UNROLL
+        for (int j = 0; j < column_fragments; j++) {
+            const auto filter = product::b::load([&](int line, int depth) {
+                return filter_rows + filter_block(0, 0, tap) + 16 * j * chunk_bytes + within(line, depth);
+            });
+            CKD_UNROLL
+            for (int i = 0; i < wave_rows; i++)
+                product::multiply(sums[i * stride.h + phase][j], rows[first + i], filter);
+        }
+    }
+}
+
 template <typename Refill>
 CKD_DEVICE void multiply_turn(const char *filter_rows, const stage_t &stage, Refill refill, sums_t &sums) {
-    CKD_UNROLL
-    for (int byte = 0; byte < chunk_bytes; byte += step_bytes) {
-        const auto within = [&](int line, int depth) {
-            return swizzled<chunk_bytes>(line, byte + depth * element_size);
-        };
-        product::a rows[rows_read];
-        CKD_UNROLL
-        for (int i = 0; i < rows_read; i++)
-            rows[i] = product::a::load([&](int line, int depth) { return stage[i] + within(line, depth); });
-        if (byte + step_bytes == chunk_bytes)
-            refill();
-        CKD_UNROLL
-        for (int tap = 0; tap < taps.h; tap++) {
-            const int phase = tap * dilation.h % stride.h, first = halo_rows - tap * dilation.h / stride.h;
-            CKD_UNROLL
-            for (int j = 0; j < column_fragments; j++) {
-                const auto filter = product::b::load([&](int line, int depth) {
-                    return filter_rows + filter_block(0, 0, tap) + 16 * j * chunk_bytes + within(line, depth);
-                });
-                CKD_UNROLL
-                for (int i = 0; i < wave_rows; i++)
-                    product::multiply(sums[i * stride.h + phase][j], rows[first + i], filter);
-            }
-        }
+    if constexpr (product::unit == matrix::plain_fma) {
+        // Unrolled, its many loads would all be moved to the front.
+        CKD_NO_UNROLL
+        for (int byte = 0; byte < chunk_bytes; byte += step_bytes)
+            multiply_step(
+                filter_rows, stage, byte, [] {}, sums);
+        refill();
+    } else {
+        if constexpr (step_bytes < chunk_bytes)
+            multiply_step(
+                filter_rows, stage, 0, [] {}, sums);
+        multiply_step(filter_rows, stage, chunk_bytes - step_bytes, refill, sums);
     }
 }
 
