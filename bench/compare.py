@@ -9,6 +9,7 @@ import signal
 import sys
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TextIO
 
@@ -196,7 +197,9 @@ def main() -> int:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with contextlib.ExitStack() as stack:
         try:
-            tasks = [task for layer in chosen_layers(options) for task in make_tasks(layer, options)]
+            with ThreadPoolExecutor() as pool:  # each layer waits for a ck-tune
+                by_layer = pool.map(lambda layer: list(make_tasks(layer, options)), chosen_layers(options))
+            tasks = [task for own in by_layer for task in own]
             if not tasks:
                 raise ValueError("no row is left to run")
             stored = stored_times(options.stored) if options.quick else None

@@ -118,11 +118,11 @@ class Bench:
         if not on_host:
             torch.cuda.set_device(self.device)
             torch.cuda.set_stream(torch.cuda.Stream())  # the default stream cannot be captured
-        source = torch.zeros(1 << (22 if on_host else 29), dtype=torch.uint8, device=self.device)
+        source = torch.zeros(1 << (20 if on_host else 28), device=self.device)
         target = torch.empty_like(source)
-        self.bytes_per_us = (
-            2 * source.numel() / min(replay_times(self.device, lambda _: target.copy_(source), 1, 4))
-        )
+        # A kernel, because a plain copy in a graph may go to a slower copy engine.
+        times = replay_times(self.device, lambda _: torch.neg(source, out=target), 1, 4)
+        self.bytes_per_us = 2 * source.nbytes / min(times)
 
     def flops_per_us(self, type_name: str) -> float:
         """The best rate of a large matrix product. The 8-bit types are taken to have twice f16's."""

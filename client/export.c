@@ -37,7 +37,7 @@ ckd_status_t ckd_host_alloc(size_t size, void **pointer) {
     if (!GIVEN(pointer))
         return failed();
     *pointer = NULL;
-    block_t *block = malloc(sizeof *block);
+    block_t *block = calloc(1, sizeof *block);
     if (block)
         block->size = size ? size : 1;
     if (!(block || out_of_memory()) || !map_block(block)) {

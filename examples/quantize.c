@@ -78,8 +78,10 @@ int main(int argc, char **argv) {
     }
     report_checks();
 
-    array_t *arrays[] = {&x, &w, &scales, &trial_y, &y};
-    for (int i = 0; i < COUNT_OF(arrays); i++)
-        array_free(arrays[i]);
+    array_free(&x);
+    array_free(&w);
+    array_free(&scales);
+    array_free(&trial_y);
+    array_free(&y);
     return example_end();
 }

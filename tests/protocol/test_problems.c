@@ -219,9 +219,14 @@ static ckd_problem_t random_problem(void) {
     return p;
 }
 
+/* Decoding zeroes the padding. */
+static bool are_equal(const void *a, const void *b) {
+    return memcmp(a, b, sizeof(problem_t)) == 0;
+}
+
 TEST(encoding_keeps_a_problem_and_keys_tell_problems_apart) {
     enum { COUNT = 600 };
-    static problem_t problems[COUNT], again;
+    problem_t *problems = test_calloc(COUNT, sizeof *problems), again;
     char *keys[COUNT];
     for (int i = 0; i < COUNT; i++) {
         ckd_problem_t described;
@@ -231,18 +236,17 @@ TEST(encoding_keeps_a_problem_and_keys_tell_problems_apart) {
         packer_t packer = {0};
         problem_encode(&packer, NULL, &problems[i]);
         assert_true(problem_decode_bytes(packer.data, packer.size, &again, NULL));
-        assert_int_equal(memcmp(&again, &problems[i], sizeof again),
-                         0); /* NOLINT: decoding zeroes the padding */
+        assert_true(are_equal(&again, &problems[i]));
         packer_free(&packer);
 
         keys[i] = problem_key(&problems[i]);
         problems[i].transposed = false;
         for (int j = 0; j < i; j++)
-            assert_int_equal(!strcmp(keys[i], keys[j]),
-                             !memcmp(&problems[i], &problems[j], sizeof again)); /* NOLINT */
+            assert_int_equal(strcmp(keys[i], keys[j]) == 0, are_equal(&problems[i], &problems[j]));
     }
     for (int i = 0; i < COUNT; i++)
         free(keys[i]);
+    test_free(problems);
 }
 
 TEST(structs_of_other_releases_are_understood) {
