@@ -1,8 +1,8 @@
 // Forward and backward-data convolution of narrow groups. A block keeps one slab of the result's channels and
 // works through tiles of pixels; a wave has 16 strips and CKD_WAVE_FRAGMENTS fragments of the slab. A tile's
 // sum comes in chunks, one for each depth of the filter and each CKD_CHUNK_STEPS of the source's channels.
-#include "kernels/arch/columns.hip"
 #include "kernels/common/epilogue.hip"
+#include "kernels/grouped/filter.hip"
 #include "kernels/grouped/tile.hip"
 
 using box = box_t<CKD_SOURCE_BOX>;
@@ -15,7 +15,7 @@ constexpr int fragment_bytes = CKD_CHUNK_STEPS * step_bytes,
 constexpr int wave_columns = CKD_SLAB_FRAGMENTS / CKD_WAVE_FRAGMENTS;
 constexpr int result_rows = strip_rows * along_h::phases;
 
-// A filter of one chunk stays for good, behind the boxes. Any other comes and goes with its box.
+// A filter of one chunk is gathered once, and stays. Any other comes with each box, from pack_filter's copy.
 constexpr bool filter_stays = chunks == 1;
 
 CKD_DEVICE char *box_in(int stage) {
@@ -35,6 +35,13 @@ CKD_DEVICE void copy_filter(const convolve_params_t &params, int slab, int chunk
         if (first + threads * PIECE_BYTES <= filter_bytes || byte < filter_bytes)
             buffer.copy<PIECE_BYTES>(filter_in(stage) + byte, byte, true);
     }
+}
+
+CKD_DEVICE void gather_filter(const convolve_params_t &params, int slab) {
+    CKD_NO_UNROLL
+    for (int index = thread_id(); index < CKD_SLAB_FRAGMENTS * CKD_CHUNK_STEPS * FRAGMENT_PIECES;
+         index += threads)
+        gather_taps(params.filter, slab, index, (filter_piece_t *)filter_in(0));
 }
 
 struct wave_sums_t {
@@ -111,7 +118,7 @@ CKD_DEVICE bool may_be_spoiled(const wave_sums_t &sums, int line) {
 
 CKD_DEVICE f32_t sum_alone(const convolve_params_t &params, pixel_t pixel, int channel) {
     const pixels_t &source = params.source;
-    const i64_t *strides = params.filter.strides;
+
     const int group = channel / CKD_RESULT_CHANNELS;
     f32_t sum = 0;
     CKD_NO_UNROLL
@@ -126,12 +133,13 @@ CKD_DEVICE f32_t sum_alone(const convolve_params_t &params, pixel_t pixel, int c
             (const element_t *)((const char *)source.data + group * source.group_stride +
                                 pixel.image * source.image_stride + depth * source.plane_stride +
                                 row * source.row_stride + column * source.pixel_stride);
-        const element_t *weights = (const element_t *)params.filter.data + group * strides[0] +
-                                   channel % CKD_RESULT_CHANNELS * strides[1] + z * strides[3] +
-                                   y * strides[4] + x * strides[5];
         CKD_NO_UNROLL
-        for (int i = 0; i < CKD_SOURCE_CHANNELS; i++)
-            sum = multiply_add(convert<f32_t>(values[i]), convert<f32_t>(weights[i * strides[2]]), sum);
+        for (int i = 0; i < CKD_SOURCE_CHANNELS; i++) {
+            const element_t weight =
+                ((const element_t *)
+                     params.filter.data)[weight_offset(group, channel % CKD_RESULT_CHANNELS, i, z, y, x)];
+            sum = multiply_add(convert<f32_t>(values[i]), convert<f32_t>(weight), sum);
+        }
     }
     return sum;
 }
@@ -278,10 +286,13 @@ CKD_KERNEL(threads, CKD_RESIDENT_BLOCKS) grouped_convolve(CKD_PARAMS(convolve_pa
                   [&](int depth) { return along_d::source_of(depth, job % chunks / channel_chunks); });
     };
 
-    // Only pack_filter can still be running, and it began after the source was written.
     copy_box(0, 0);
-    wait_for_earlier_launch();
-    copy_filter(params, slab, 0, 0);
+    if constexpr (filter_stays) {
+        gather_filter(params, slab);
+    } else {
+        wait_for_earlier_launch(); // which is pack_filter, and began after the source was written
+        copy_filter(params, slab, 0, 0);
+    }
 
     wave_sums_t sums{};
     run_pipeline(

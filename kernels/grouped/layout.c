@@ -8,7 +8,7 @@ enum { SCHEDULER_REGISTERS = 512, THREAD_REGISTERS = 255, BLOCK_RESERVED_BYTES =
 /* A processor's cycles, as on an H100. Elsewhere they only rank the choices. */
 static const double cycles_per_us = 1700, product_cycles = 3, fma_product_cycles = 20, load_cycles = 4;
 static const double l2_bytes_per_cycle = 30, shared_bytes_per_cycle = 80, job_cycles = 150,
-                    start_cycles = 4500;
+                    start_cycles = 3000, packing_cycles = 2000;
 static const double job_instructions = 110, access_instructions = 9;
 
 /* What a block does for one tile. */
@@ -48,7 +48,7 @@ static work_t lay_out_convolution(const shape_t *shape, const choices_t *choices
     layout->shared_bytes = choices->stages * box_bytes(&layout->source_box, choices) +
                            filter_bytes * (chunks == 1 ? 1 : choices->stages);
     layout->slabs = divide_up((int64_t)shape->units * layout->unit_fragments, choices->slab);
-    layout->packed_bytes = layout->slabs * chunks * filter_bytes;
+    layout->packed_bytes = chunks == 1 ? 0 : layout->slabs * chunks * filter_bytes;
 
     const double steps = chunks * choices->split;
     const int slab_bytes = choices->slab * FRAGMENT_LINES * shape->element_size;
@@ -60,7 +60,7 @@ static work_t lay_out_convolution(const shape_t *shape, const choices_t *choices
             chunks * (copied_bytes(&layout->source_box, choices) + (chunks > 1 ? filter_bytes : 0)),
         .stores = 2.0 * pixels + 10,
         .stored_bytes = (double)strip_count(choices) * pixels * slab_bytes,
-        .once_bytes = filter_bytes,
+        .once_bytes = chunks == 1 ? 1.5 * filter_bytes : packing_cycles * l2_bytes_per_cycle,
         .run_bytes = (int)smaller_of(units * choices->split * STEP_BYTES, slab_bytes),
         .registers = pixels * fragments * shape->sum_registers +
                      (down->taps * fragments + 3) * shape->operand_registers + shape->spare_registers};

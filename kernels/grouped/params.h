@@ -7,7 +7,7 @@
 /* Channels move in pieces of 16 bytes. A fragment is one operand of a matrix product: 16 lines of 32 bytes.
  */
 enum { PIECE_BYTES = 16, FRAGMENT_LINES = 16, STEP_BYTES = 32, FRAGMENT_BYTES = FRAGMENT_LINES * STEP_BYTES };
-enum { PACK_FILTER_THREADS = 128, ZERO_BYTES = 128 };
+enum { FRAGMENT_PIECES = FRAGMENT_BYTES / PIECE_BYTES, PACK_FILTER_THREADS = 64, ZERO_BYTES = 128 };
 
 /* An operand whose channels are adjacent. Strides are in bytes. */
 typedef struct {
@@ -28,9 +28,14 @@ typedef struct {
 } tiling_t;
 
 typedef struct {
-    view_t filter; /* with the result's channels on the second axis, and the source's on the third */
+    const void *data;
+    int groups;
+} filter_t;
+
+typedef struct {
+    filter_t filter;
     void *packed;
-    int groups, words;
+
 } pack_filter_params_t;
 
 typedef struct {
@@ -38,7 +43,7 @@ typedef struct {
     pixels_t source;
     tiling_t tiling;
     const void *packed;
-    view_t filter;
+    filter_t filter;
 } convolve_params_t;
 
 typedef struct {

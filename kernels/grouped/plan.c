@@ -92,13 +92,22 @@ static void plan_tiles(const plan_t *plan, launch_t *launch, tiling_t *tiling, b
     launch->shared_bytes = layout->shared_bytes;
 }
 
-static void bind_filter(const plan_t *plan, launch_t *launch, view_t *view) {
-    const placed_tensor_t filter = placed_tensor(plan->problem, plan->recipe, SLOT_W);
-    view_bind(launch, view, &filter);
-    if (plan->shape->op == OP_BWD_DATA) {
-        view->strides[AXIS_N] = filter.tensor.strides[AXIS_C];
-        view->strides[AXIS_C] = filter.tensor.strides[AXIS_N];
-    }
+/* All that filter.hip needs. */
+static void bind_filter(const plan_t *plan, launch_t *launch, filter_t *filter) {
+    const shape_t *shape = plan->shape;
+    const tensor_t *tensor = &plan->problem->tensors[SLOT_W];
+    const bool backward = shape->op == OP_BWD_DATA;
+    const int source_axis = backward ? AXIS_N : AXIS_C;
+    const int64_t *strides = tensor->strides;
+    filter->groups = shape->groups;
+    launch_print(launch, "#define CKD_FILTER_STRIDES %d, %d, %d, %d, %d, %d\n", (int)strides[AXIS_G],
+                 (int)strides[backward ? AXIS_C : AXIS_N], (int)strides[source_axis], (int)strides[AXIS_D],
+                 (int)strides[AXIS_H], (int)strides[AXIS_W]);
+    launch_bind(launch, &filter->data, plan->recipe->places[SLOT_W]);
+    for (int axis = 0; axis < SPATIAL_AXES; axis++)
+        launch_print(launch, "#define CKD_TAPS_%c %d\n", "DHW"[axis], shape -> windows[axis].taps);
+    const int ends = tensor_vector_width(tensor, source_axis) | shape->source_channels;
+    launch_define(launch, "CKD_FILTER_RUN", ends & -ends);
     launch_define(launch, "CKD_SOURCE_CHANNELS", plan->shape->source_channels);
     launch_define(launch, "CKD_RESULT_CHANNELS", plan->shape->other_channels);
     launch_define(launch, "CKD_UNIT_STEPS", plan->layout->unit_steps);
@@ -114,13 +123,11 @@ static place_t plan_pack_filter(const plan_t *plan) {
     pack_filter_params_t *params = launch->params;
     define_types(plan, launch);
     bind_filter(plan, launch, &params->filter);
-    for (int axis = 0; axis < SPATIAL_AXES; axis++)
-        launch_print(launch, "#define CKD_TAPS_%c %d\n", "DHW"[axis], plan -> shape -> windows[axis].taps);
     launch_bind(launch, &params->packed, packed);
-    params->groups = plan->shape->groups;
-    params->words = (int)(plan->layout->packed_bytes / 4);
+    const int fragments = plan->shape->windows[ALONG_D].taps * plan->layout->unit_steps * plan->choices->slab;
     launch->threads = PACK_FILTER_THREADS;
-    launch->grid[0] = divide_up(params->words, PACK_FILTER_THREADS);
+    launch->grid[0] = divide_up(fragments * FRAGMENT_PIECES, PACK_FILTER_THREADS);
+    launch->grid[1] = plan->layout->slabs;
     return packed;
 }
 
@@ -148,7 +155,8 @@ static bool adjoin_groups(epilogue_t *epilogue) {
 static void plan_convolution(const plan_t *plan) {
     const shape_t *shape = plan->shape;
     const placed_tensor_t source = make_readable(plan, shape->source);
-    const place_t packed = plan_pack_filter(plan);
+    const bool packs = plan->layout->packed_bytes > 0;
+    const place_t packed = packs ? plan_pack_filter(plan) : (place_t){0};
     epilogue_t epilogue = epilogue_of(plan->problem, plan->recipe);
     const bool adjoin = adjoin_groups(&epilogue);
     const int whole = shape->other_channels * (adjoin ? shape->unit_groups : 1);
@@ -165,9 +173,10 @@ static void plan_convolution(const plan_t *plan) {
     launch_define(launch, "CKD_LONGEST_RUN", smaller_of(ends & -ends, FRAGMENT_LINES));
     bind_pixels(plan, launch, &params->source, &source);
     bind_filter(plan, launch, &params->filter);
-    launch_bind(launch, &params->packed, packed);
+    if (packs)
+        launch_bind(launch, &params->packed, packed);
     epilogue_plan(launch, &params->epilogue, &epilogue);
-    launch->starts_early = target_is_hopper(plan->target);
+    launch->starts_early = packs && target_is_hopper(plan->target);
     epilogue_finish_reductions(plan->recipe, &epilogue);
 }
 

@@ -65,6 +65,7 @@ bool shape_of(const problem_t *problem, const target_t *target, shape_t *shape) 
     if (dtype_is_fp8(source->type) || source->lengths[AXIS_G] < 2 || source->lengths[AXIS_G] > MAX_GROUPS ||
         narrow < MIN_CHANNELS || source->lengths[AXIS_C] > MAX_CHANNELS ||
         other->lengths[AXIS_C] > MAX_CHANNELS ||
+        tensor_extent(&problem->tensors[filter_slot(problem->op)]) > INT32_MAX ||
         planes * other->lengths[AXIS_H] * other->lengths[AXIS_W] > INT_MAX / 4)
         return false;
 
