@@ -1,10 +1,10 @@
 /* Plans expand.hip. */
-#include "kernels/stem/shape.h"
+#include "kernels/stem/window.h"
 
 enum { PATCH_ROWS, PATCH_COLUMNS, WAVES_DOWN, WAVES_ACROSS, CHANNELS, STAGES };
 
-static bool reads_words(const stem_t *stem) {
-    return stem->dilation[ALONG_W] == 1 &&
+static bool reads_words(const stem_t *stem, const stem_window_t *window) {
+    return !window->shifts && stem->dilation[ALONG_W] == 1 &&
            stem->stride[ALONG_W] * stem->thin_channels * stem->element_size % 4 == 0;
 }
 
@@ -24,7 +24,7 @@ static int epilogue_registers(const stem_t *stem, int channels) {
 
 static stem_layout_t lay_out(const stem_t *stem, const int *choices) {
     stem_window_t window = window_of(stem, choices);
-    int per_word = 4 / stem->element_size, per_read = reads_words(stem) ? per_word : 1;
+    int per_word = 4 / stem->element_size, per_read = reads_words(stem, &window) ? per_word : 1;
     int64_t row_depth =
         round_up(window.lead % per_read + stem->taps[ALONG_W] * stem->thin_channels, per_read);
     int64_t steps =
@@ -48,9 +48,8 @@ static stem_layout_t lay_out(const stem_t *stem, const int *choices) {
         .products = (double)steps * waves * pixel_fragments * channel_fragments,
         .fragment_loads =
             (double)steps * waves * (pixel_fragments * (double)per_word / per_read + channel_fragments + 0.5),
-        .loaded_bytes =
-            (double)window.bytes * (window.piece * stem->element_size < 4 ? 4 : 1) +
-            (double)waves * pixel_fragments * LINES * choices[CHANNELS] * dtype_size(stem->wide.type),
+        .loaded_bytes = stem_window_cost(stem, &window) + (double)waves * pixel_fragments * LINES *
+                                                              choices[CHANNELS] * dtype_size(stem->wide.type),
         .stall_us = 0.5,
         .filter_elements = (double)steps * choices[CHANNELS] * STEP_BYTES / stem->element_size,
     };
@@ -97,7 +96,7 @@ static void plan(const stem_t *stem, const int *choices, recipe_t *recipe) {
     launch_define(launch, "CKD_WAVES_ACROSS", choices[WAVES_ACROSS]);
     launch_define(launch, "CKD_BLOCK_CHANNELS", choices[CHANNELS]);
     launch_define(launch, "CKD_STAGES", choices[STAGES]);
-    launch_define(launch, "CKD_READS_WORDS", reads_words(stem));
+    launch_define(launch, "CKD_READS_WORDS", reads_words(stem, &window));
     epilogue_plan(launch, &((stem_params_t *)launch->params)->epilogue, &epilogue);
     epilogue_finish_reductions(recipe, &epilogue);
 }

@@ -190,11 +190,15 @@ CKD_KERNEL(threads, CKD_RESIDENT) stem_expand(CKD_PARAMS(stem_params_t) given) {
     wait_for_earlier_launch();
     let_next_launch_start();
 
+    const auto origin_of = [&](const tile_t &tile) {
+        return window::origin_of(params, tile, tile.down * tile_rows, tile.across * tile_columns);
+    };
     const auto load = [&](const tile_t &tile, int stage) {
-        window::load(params, tile, tile.down * tile_rows, tile.across * tile_columns, shared.windows[stage]);
+        window::load(params, origin_of(tile), shared.windows[stage]);
     };
     const auto compute = [&](const tile_t &tile, int stage) {
-        const char *patch = shared.windows[stage] + window::pixel_offset(patch_row, patch_column);
+        const char *patch = shared.windows[stage] + window::shift_of(params, origin_of(tile)) * element_size +
+                            window::pixel_offset(patch_row, patch_column);
         constexpr int unrolled = steps <= 32 && product::unit == matrix::mma_sync ? steps : 1;
         sums_t sums{};
         CKD_NO_UNROLL

@@ -77,41 +77,6 @@ bool stem_init(stem_t *stem, const problem_t *problem, const target_t *target) {
     return image_bytes(stem->wide) <= INT32_MAX;
 }
 
-/* A piece lies wholly inside a row or wholly in its padding, and at the same place in every tile. */
-static int window_piece(const stem_t *stem, int tile_columns) {
-    tensor_t rows = stem->thin;
-    int channels = stem->thin_channels;
-    if ((channels > 1 && rows.strides[AXIS_C] != 1) || rows.strides[AXIS_W] != channels)
-        return 1;
-    rows.strides[AXIS_C] = 1;
-    rows.strides[AXIS_W] = 0;
-    int piece = tensor_vector_width(&rows, AXIS_C);
-    while (thin_length(stem, ALONG_W) * channels % piece ||
-           tile_columns * stem->stride[ALONG_W] * channels % piece)
-        piece /= 2;
-    return piece;
-}
-
-stem_window_t stem_window(const stem_t *stem, int tile_rows, int tile_columns) {
-    stem_window_t window = {.piece = window_piece(stem, tile_columns)};
-    window.lead = -stem->pad[ALONG_W] * stem->thin_channels & (window.piece - 1);
-    window.rows = (tile_rows - 1) * stem->stride[ALONG_H] + stem_reach(stem, ALONG_H) + 1;
-    int pixels = (tile_columns - 1) * stem->stride[ALONG_W] + stem_reach(stem, ALONG_W) + 1;
-    window.pitch = (int)round_up(window.lead + pixels * stem->thin_channels,
-                                 larger_of(window.piece, 4 / stem->element_size));
-    window.bytes =
-        round_up((int64_t)stem->taps[ALONG_D] * window.rows * window.pitch * stem->element_size, 128);
-    return window;
-}
-
-void stem_define_window(launch_t *launch, const stem_window_t *window) {
-    launch_define(launch, "CKD_WINDOW_PIECE", window->piece);
-    launch_define(launch, "CKD_WINDOW_LEAD", window->lead);
-    launch_define(launch, "CKD_WINDOW_ROWS", window->rows);
-    launch_define(launch, "CKD_WINDOW_PITCH", window->pitch);
-    launch_define(launch, "CKD_WINDOW_BYTES", window->bytes);
-}
-
 int stem_sum_registers(const stem_t *stem) {
     return LINES * LINES / stem->target->wave_size;
 }
@@ -236,6 +201,9 @@ launch_t *stem_launch(const stem_t *stem, const stem_layout_t *layout, recipe_t 
         params->wide_lengths[along] = wide_length(stem, along);
         params->pads[along] = stem->pad[along];
     }
+    params->is_padded_on_right = (wide_length(stem, ALONG_W) - 1) * stem->stride[ALONG_W] +
+                                     stem_reach(stem, ALONG_W) - stem->pad[ALONG_W] >=
+                                 thin_length(stem, ALONG_W);
     params->tile_count = (int)stem_tiles(stem, layout);
     params->tiles_across = make_divisor(layout->tiles_across);
     params->tiles_down = make_divisor(layout->tiles_down);

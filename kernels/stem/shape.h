@@ -47,17 +47,6 @@ static inline int stem_reach(const stem_t *stem, int along) {
     return (stem->taps[along] - 1) * stem->dilation[along];
 }
 
-/* The thin pixels that a tile of wide ones meets, as window.hip lays them out in shared memory. */
-typedef struct {
-    int piece; /* elements that one copy moves */
-    int lead;  /* elements in front of each row, which align its copies */
-    int rows, pitch;
-    int64_t bytes;
-} stem_window_t;
-
-stem_window_t stem_window(const stem_t *stem, int tile_rows, int tile_columns);
-void stem_define_window(launch_t *launch, const stem_window_t *window);
-
 /* What an instance's choices come to. Blocks are persistent, and take tiles in turn. */
 typedef struct {
     int waves;

@@ -11,6 +11,7 @@ typedef struct {
     long long slice_stride;
     unsigned thin_image_bytes, wide_image_bytes;
     int thin_lengths[3], wide_lengths[3], pads[3];
+    int is_padded_on_right;
     int first_row, first_column; /* of wide pixels, where the contracting kernel's tiles start */
     int tile_count;
     divisor_t tiles_across, tiles_down, planes;

@@ -1,6 +1,6 @@
 /* Plans weight.hip. */
 #include "kernels/common/slices.h"
-#include "kernels/stem/shape.h"
+#include "kernels/stem/window.h"
 
 enum { TILE_ROWS, TILE_COLUMNS, CHANNELS, WAVE_FRAGMENTS, WAVES_ACROSS, PARTS, STAGES };
 
@@ -36,8 +36,7 @@ static stem_layout_t lay_out(const stem_t *stem, const int *choices) {
         .products = steps * wave_products,
         .fragment_loads =
             steps * (channel_fragments + 2 * choices[WAVE_FRAGMENTS]) + (double)stage_bytes / 512,
-        .loaded_bytes =
-            (double)(stage_bytes + (window.piece * stem->element_size < 4 ? 3 * window.bytes : 0)),
+        .loaded_bytes = (double)(stage_bytes - window.bytes) + stem_window_cost(stem, &window),
         .stall_us = 0.4,
         .filter_elements = (double)wave_products * LINES * LINES * choices[WAVES_ACROSS],
     };

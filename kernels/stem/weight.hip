@@ -44,6 +44,10 @@ CKD_DEVICE bool is_in_image(const stem_params_t &params, const tile_t &tile, int
                      tile.across * tile_columns + column_of(step, 0) + column_of(0, depth));
 }
 
+CKD_DEVICE window::origin_t origin_of(const stem_params_t &params, const tile_t &tile) {
+    return window::origin_of(params, tile, tile.down * tile_rows, tile.across * tile_columns);
+}
+
 CKD_DEVICE void load_tile(const stem_params_t &params, const tile_t &tile, stage_t &stage) {
     constexpr int pixel_pieces = pixel_bytes / 16;
     const int first_row = tile.down * tile_rows, first_column = tile.across * tile_columns;
@@ -68,7 +72,7 @@ CKD_DEVICE void load_tile(const stem_params_t &params, const tile_t &tile, stage
                     patch + offset_of(params.wide, 0, row_of(0, pixel), column_of(0, pixel)) + byte, exists);
         }
     }
-    window::load(params, tile, first_row, first_column, stage.window);
+    window::load(params, origin_of(params, tile), stage.window);
 }
 
 CKD_DEVICE u32_t block_element_of(int fragment, int line) {
@@ -84,7 +88,8 @@ CKD_DEVICE void multiply_step(const stem_params_t &params, const tile_t &tile, c
             return stage.wide + step * step_bytes +
                    swizzled<pixel_bytes>(depth, (16 * i + line) * element_size);
         });
-    const char *patch = stage.window + window::pixel_offset(row_of(step, 0), column_of(step, 0));
+    const char *patch = stage.window + window::shift_of(params, origin_of(params, tile)) * element_size +
+                        window::pixel_offset(row_of(step, 0), column_of(step, 0));
 
     CKD_UNROLL
     for (int j = 0; j < wave_fragments; j++) {

@@ -18,8 +18,10 @@ enum { THREADS = 64, BLOCKS = 4, COUNT = THREADS * BLOCKS, BYTES = COUNT * sizeo
 
 #define EXPECT(call)                                                                                         \
     do {                                                                                                     \
-        if (!(call))                                                                                         \
+        if (!(call)) {                                                                                       \
             fail_msg("%s: %s", #call, failure.message);                                                      \
+            abort(); /* not reached, which the analyser cannot see */                                        \
+        }                                                                                                    \
     } while (0)
 
 static device_t *device;
