@@ -59,7 +59,7 @@ def build_consumer(folder, *options):
 
 
 def test_nothing_installed_leads_back_to_the_checkout(prefix, libdir):
-    for path in [*(prefix / "bin").iterdir(), libdir / "libckd.so"]:
+    for path in [*(prefix / "bin" / name for name in PROGRAMS), libdir / "libckd.so"]:
         assert not re.search("RPATH|RUNPATH", run("readelf", "-d", path)), path
     for path in [
         *libdir.glob("cmake/ckd/*"),
