@@ -68,7 +68,7 @@ static void print_listed_object(const tuning_record_t *record) {
         fputs(members[i][0], stdout);
         json_print_text(stdout, members[i][1]);
     }
-    printf(", \"us\": %.6g, \"tried\": %d, \"tuned_at\": %" PRId64 "}\n", record->ranks[0].microseconds,
+    printf(", \"us\": %.9g, \"tried\": %d, \"tuned_at\": %" PRId64 "}\n", record->ranks[0].microseconds,
            record->tried, record->tuned_at);
 }
 

@@ -27,7 +27,7 @@ static void put_number(const char *name, double number) {
 }
 
 static void put_measure(const char *name, double number) {
-    printf(", \"%s\": %.6g", name, number);
+    printf(", \"%s\": %.9g", name, number);
 }
 
 static void put_flag(const char *name, bool flag) {
