@@ -257,7 +257,10 @@ void job_run(runner_t *runner, const job_t *job, outcome_t *outcome) {
         tensors_open(&trial.tensors, runner->session->ckd, read, options->seed, options->load,
                      options->dump ? &runner->dump : NULL, failure) &&
         choose_instance(runner, read, &plan, outcome)) {
-        if (options->verify || options->load || options->dump || outcome->result.source == CKD_PREDICTED)
+        /* A prediction that was not asked for means that there was too little memory to tune. */
+        bool predicted = outcome->result.source == CKD_PREDICTED && options->policy != CKD_WAIT;
+        outcome->unsaved = !outcome->result.stored && !predicted && outcome->result.source != CKD_NAMED;
+        if (options->verify || options->load || options->dump || predicted)
             run_on_tensors(&trial, plan);
         ckd_release_plan(runner->session->ckd, plan);
     }
@@ -265,10 +268,4 @@ void job_run(runner_t *runner, const job_t *job, outcome_t *outcome) {
     verifier_close(&trial.verifier);
     tensors_close(&trial.tensors);
     free(read);
-}
-
-bool outcome_is_unsaved(const outcome_t *outcome) {
-    const ckd_result_t *result = &outcome->result;
-    return result->instance[0] && !result->stored &&
-           (result->source == CKD_TUNED || result->source == CKD_DB);
 }

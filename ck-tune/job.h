@@ -8,6 +8,7 @@ typedef struct {
     failure_t failure;   /* STATUS_OK if all went well */
     ckd_result_t result; /* its instance is empty if none was chosen; the caller frees its list */
     double microseconds;
+    bool unsaved; /* it should be in the database, and is not */
     bool verified;
     int64_t checked; /* elements */
     bool checked_all;
@@ -26,8 +27,5 @@ void job_run(runner_t *runner, const job_t *job, outcome_t *outcome);
 
 /* Has the daemon start on the kernels that job_run will need. */
 void job_prefetch(const runner_t *runner, const job_t *job);
-
-/* Whether a result that should be in the database is not. */
-bool outcome_is_unsaved(const outcome_t *outcome);
 
 #endif

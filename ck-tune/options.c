@@ -67,6 +67,7 @@ static const char usage[] =
     "  --epilogue EXPR   of acc, d0 to d7 and s0 to s7; likewise --x_expr, --w_expr, --dy_expr\n"
     "  --reductions LIST of amax, sum and sum_sq; --reduce EXPR says what they reduce\n"
     "  --s0 VALUE        a scalar, else random; likewise up to --s7, and --eps and --momentum\n"
+    "  --biased_variance 1, --given_sums 1   of batchnorm training\n"
     "  --d0_type T       of one tensor; likewise _layout (or channel), _strides and _offset\n"
     "\n"
     "Exit status: 0 if all went well, 1 if a problem failed or could not be stored, 2 for a wrong\n"

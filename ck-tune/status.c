@@ -82,7 +82,7 @@ static void print_for_people(const msgpack_object *status, const session_t *sess
            TIME("latency_p99_us"), TIME("latency_max_us"));
     printf("hit rate   %.1f%%: %.0f hits, %.0f misses, %.0f stale, %.0f predicted\n", 100 * COUNT("hit_rate"),
            COUNT("hits_total"), COUNT("misses_total"), COUNT("stale_total"), COUNT("predictions_total"));
-    printf("tuning     queue of %.0f waited for and %.0f in the background; %.0f done, %.0f failed, %.0f "
+    printf("tuning     %.0f in the queue and %.0f in the background; %.0f done, %.0f failed, %.0f "
            "wrong results\n",
            COUNT("tunings_waiting"), COUNT("tunings_background"), COUNT("tunings_total"),
            COUNT("failed_tunings_total"), COUNT("wrong_results_total"));

@@ -38,7 +38,7 @@ static void take_outcome(job_t *job, const outcome_t *outcome, double seconds, t
     job->microseconds = outcome->microseconds;
     tally->by_source[outcome->result.source]++;
     tally->verified += outcome->verified;
-    tally->unsaved += outcome_is_unsaved(outcome);
+    tally->unsaved += outcome->unsaved;
     if (outcome->result.source != CKD_DB || outcome->verified) {
         tally->paced_jobs++;
         tally->paced_seconds += seconds;

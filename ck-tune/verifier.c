@@ -34,7 +34,7 @@ bool verifier_open(verifier_t *verifier, const tensors_t *tensors, uint32_t seed
     reference_inputs_t inputs = tensors_inputs(tensors);
     reference_compute(problem, &inputs, samples->items, samples->count, host_threads());
 
-    verifier->places = allocate_zeroed((samples->count + 1) * sizeof *verifier->places);
+    verifier->places = allocate_zeroed(samples->count * sizeof *verifier->places);
     for (int64_t i = 0; i < samples->count; i++) {
         const sample_t *sample = &samples->items[i];
         const tensor_t *tensor = &problem->tensors[sample->slot];
@@ -99,7 +99,7 @@ bool verifier_poison(const verifier_t *verifier, failure_t *failure) {
 bool verifier_check(const verifier_t *verifier, failure_t *failure) {
     const sample_place_t *places = verifier->places;
     char *memory = allocate_zeroed(MAX_SPAN_BYTES);
-    double *found = allocate_zeroed((verifier->samples.count + 1) * sizeof *found);
+    double *found = allocate_zeroed(verifier->samples.count * sizeof *found);
     bool read = true;
     for (span_t span = {0}; read && next_span(verifier, &span);) {
         read = succeeded(ckd_read(verifier->tensors->ckd, memory, span.start, span.bytes), failure);

@@ -37,7 +37,7 @@ typedef struct {
 } collector_t;
 
 static char *copy_text(const char *text) {
-    return strcpy(allocate_zeroed(strlen(text) + 1), text); /* NOLINT(clang-analyzer-security.*) */
+    return memcpy(allocate_zeroed(strlen(text) + 1), text, strlen(text) + 1);
 }
 
 static int compare_known(const void *a, const void *b) {
@@ -78,11 +78,7 @@ static job_t *add_job(collector_t *collector, const command_t *command, op_t op)
     workload_t *workload = collector->workload;
     if (workload->count == collector->capacity) {
         collector->capacity = 2 * collector->capacity + 64;
-        job_t *jobs = allocate_zeroed(collector->capacity * sizeof *jobs);
-        if (workload->count > 0)
-            memcpy(jobs, workload->jobs, workload->count * sizeof *jobs);
-        free(workload->jobs);
-        workload->jobs = jobs;
+        workload->jobs = reallocate(workload->jobs, collector->capacity * sizeof *workload->jobs);
     }
     job_t *job = &workload->jobs[workload->count++];
     *job = (job_t){.command = *command, .file = collector->file, .op = op};
@@ -246,7 +242,7 @@ static int costlier_first(const void *left, const void *right) {
  */
 static void assign_parts(const workload_t *workload, int shards, int *parts) {
     roofline_t typical = roofline_of("gfx942");
-    costed_t *order = allocate_zeroed((workload->count + 1) * sizeof *order);
+    costed_t *order = allocate_zeroed(workload->count * sizeof *order);
     double *loads = allocate_zeroed(shards * sizeof *loads);
     int count = 0;
     for (const job_t *job = workload->jobs; job < workload->jobs + workload->count; job++)
@@ -267,7 +263,7 @@ static void assign_parts(const workload_t *workload, int shards, int *parts) {
 }
 
 void workload_shard(workload_t *workload, int shard, int shards) {
-    int *parts = allocate_zeroed((workload->count + 1) * sizeof *parts), kept = 0;
+    int *parts = allocate_zeroed(workload->count * sizeof *parts), kept = 0;
     assign_parts(workload, shards, parts);
     for (int i = 0; i < workload->count; i++) {
         if (parts[i] == shard)

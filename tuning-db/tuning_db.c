@@ -74,6 +74,14 @@ static void note_trouble(tuning_db_t *db, const store_t *store) {
     warn(db, message);
 }
 
+/* While records wait, only writing them shows that the trouble is over. */
+static void note_recovery(tuning_db_t *db) {
+    pthread_mutex_lock(&db->lock);
+    if (db->unwritten_count == 0)
+        db->trouble[0] = '\0';
+    pthread_mutex_unlock(&db->lock);
+}
+
 static bool set_aside(tuning_db_t *db, store_t *store) {
     char aside[PATH_MAX], message[2 * PATH_MAX];
     if (!store_set_aside(store, aside, sizeof aside))
@@ -104,6 +112,8 @@ static bool with_file(tuning_db_t *db, connection_t *connection, task_t task, vo
         done = store_open(store) && task(db, store, context);
     if (!done)
         note_trouble(db, store);
+    else if (!store->read_only)
+        note_recovery(db);
     pthread_mutex_unlock(&connection->lock);
     return done;
 }

@@ -231,6 +231,13 @@ static bool strip_continuation(char *text) {
     return marked;
 }
 
+/* A program's arguments as a list that goes on in the next line. */
+static bool is_open_list(const char *text, size_t length) {
+    const char *bracket = strrchr(text, '[');
+    return length > 2 && text[length - 1] == ',' && strchr("'\"", text[length - 2]) && bracket &&
+           !strchr(bracket, ']');
+}
+
 static void hold(scanner_t *scanner, char *text) {
     scanner->held_continues = strip_continuation(text);
     size_t room = sizeof scanner->held - scanner->held_length;
@@ -238,12 +245,14 @@ static void hold(scanner_t *scanner, char *text) {
                                      scanner->held_length > 0 ? " " : "", text);
     scanner->held_overlong |= length >= room;
     scanner->held_length += length < room ? length : room - 1;
+    scanner->held_continues |= is_open_list(scanner->held, scanner->held_length);
 }
 
 /* A command that a mail program wrapped has no mark, but its next line starts with a flag and a value. */
 static bool looks_wrapped(const char *text) {
     word_t flag, value;
-    if (text[0] != '-' || !word_next(&text, &flag) || !word_is_flag(flag.text) || !word_next(&text, &value))
+    if (text[text[0] == '\'' || text[0] == '"'] != '-' || !word_next(&text, &flag) ||
+        !word_is_flag(flag.text) || !word_next(&text, &value))
         return false;
     return flag.text[1] == '-' || flag.text[2] == '\0';
 }

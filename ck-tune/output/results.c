@@ -145,7 +145,7 @@ static void print_choice(const job_t *job, const outcome_t *outcome) {
         printf("tuned among %d", result->tried);
     else
         fputs(result->source == CKD_DB ? "from the database" : source_names[result->source], stdout);
-    if (outcome_is_unsaved(outcome))
+    if (outcome->unsaved)
         fputs(", NOT STORED", stdout);
     if (outcome->verified)
         printf("; verified on %s %" PRId64 " outputs", outcome->checked_all ? "all" : "a sample of",

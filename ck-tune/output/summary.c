@@ -15,7 +15,7 @@ static int longest_first(const void *left, const void *right) {
 }
 
 summary_t summary_make(const workload_t *workload, const ckd_info_t *device) {
-    summary_t summary = {.rows = allocate_zeroed((workload->count + 1) * sizeof(const job_t *)),
+    summary_t summary = {.rows = allocate_zeroed(workload->count * sizeof(const job_t *)),
                          .roofline = roofline_of(device->arch),
                          .device = device};
     for (const job_t *job = workload->jobs; job < workload->jobs + workload->count; job++) {

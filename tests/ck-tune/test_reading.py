@@ -126,6 +126,7 @@ def test_pasting_does_not_change_a_command():
         f"{whole} is slow here",
         f'{{"log": "{whole}\\n", "n": 3}}',
         str(whole.split()),
+        str(whole.split()).replace(" '24'", "\n '24'").replace(" '-u'", "\n '-u'"),
         whole.replace("-k 24", "k 24"),
         whole.replace(" -y", " \\\n> -y").replace(" -u", " \\ \n    -u"),
         whole.replace(" -y", " `\n -y"),

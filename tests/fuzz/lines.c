@@ -1,0 +1,51 @@
+/* Any text gives commands that are refused with a reason, or that describe valid problems. */
+#include "ck-tune/input/scan.h"
+#include "tests/fuzz/fuzz.h"
+
+/* The first byte picks a start, so that short inputs get past the operation's name. */
+static const char *const starts[] = {
+    "",
+    "count,problem\n2,",
+    "MIOpenDriver convfp16 -n 2 ",
+    "MIOpen(HIP): Command [LogCmdBNorm] MIOpenDriver bnorm -m 1 ",
+    "grouped_conv_fwd 1 1 0 1 1 0 1 1 4 2 6 4 3 9 ",
+    "grouped_conv_bwd_weight 1 0 1 1 0 1 1 4 2 6 4 3 9 ",
+    "ckProfiler bnorm_bwd 0 0 3 1 -R 0,1 -D ",
+    "4-8-8-3x3-6-6-6-2-0x0-1x1-1x1-0-NCHW-",
+};
+
+static bool read_command(void *context, const command_t *command) {
+    static layer_t layer;
+    static ckd_problem_t described;
+    static problem_t problem;
+    failure_t failure = {STATUS_OK, ""};
+    assert(command->line >= *(int64_t *)context && command->uses >= 0);
+    *(int64_t *)context = command->line;
+    if (!command_read(command, &layer, &failure)) {
+        assert(failure.message[0] &&
+               (failure.status == STATUS_INVALID || failure.status == STATUS_UNSUPPORTED));
+        return true;
+    }
+    assert(layer.passes != 0 && (layer.passes & ~layer_passes(&layer, ~0U)) == 0);
+    for (op_t op = 0; op < OP_COUNT; op++)
+        if (layer.passes >> op & 1)
+            assert(layer_problem(&layer, op, &described, &problem, &failure)
+                       ? problem_has(&problem, result_slot(problem.op))
+                       : failure.message[0] != '\0');
+    return true;
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
+    if (size < 2)
+        return 0;
+    const char *start = starts[data[0] % (sizeof starts / sizeof *starts)];
+    size_t length = strlen(start) + size - 1;
+    char *text = malloc(length + 1);
+    memcpy(stpcpy(text, start), data + 1, size - 1);
+    FILE *file = fmemopen(text, length, "r");
+    int64_t last_line = 1;
+    scan_file(file, read_command, &last_line, NULL);
+    fclose(file);
+    free(text);
+    return 0;
+}
