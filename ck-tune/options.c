@@ -185,11 +185,24 @@ static bool add_instance(const char *text, options_t *options, failure_t *failur
            WRONG("--instance: the names may have %zu characters in all", sizeof options->instances - 1);
 }
 
+static const char **text_of(option_t option, options_t *options) {
+    switch (option) {
+    case OPTION_SOCKET:
+        return &options->socket;
+    case OPTION_DEVICE:
+        return &options->device;
+    case OPTION_DATABASE:
+        return &options->db;
+    case OPTION_LOAD:
+        return &options->load;
+    case OPTION_DUMP:
+        return &options->dump;
+    default:
+        return &options->report;
+    }
+}
+
 static bool take_value(option_t option, const char *text, options_t *options, failure_t *failure) {
-    const char **paths[OPTION_COUNT] = {
-        [OPTION_SOCKET] = &options->socket, [OPTION_DEVICE] = &options->device,
-        [OPTION_DATABASE] = &options->db,   [OPTION_LOAD] = &options->load,
-        [OPTION_DUMP] = &options->dump,     [OPTION_REPORT] = &options->report};
     int64_t number = 0;
     bool parsed = true;
     switch (option) {
@@ -216,7 +229,7 @@ static bool take_value(option_t option, const char *text, options_t *options, fa
         options->unused_days = (int)number;
         return parsed;
     default:
-        *paths[option] = text;
+        *text_of(option, options) = text;
         return true;
     }
 }

@@ -101,10 +101,10 @@ ckd_ref_t tensors_place(const tensors_t *tensors, slot_t slot, int64_t bytes) {
 typedef struct {
     const tensors_t *tensors;
     slot_t slot;
+    bool threaded;
     int64_t first, count;
     char *memory;
     pthread_t thread;
-    bool threaded;
 } piece_t;
 
 static void *fill_piece(void *context) {

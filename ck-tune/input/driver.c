@@ -73,7 +73,7 @@ bool driver_knows(const char *name) {
 static void read_axes(flags_t *flags, const char *stem, int64_t least, const int64_t *fallbacks,
                       int64_t *values) {
     int rank = flags->layer->shape.rank;
-    for (int axis = 0; axis < rank; axis++) {
+    for (int axis = 0; axis < rank && axis < SPATIAL_AXES; axis++) {
         char name[32];
         snprintf(name, sizeof name, "%s_%c", stem, "dhw"[SPATIAL_AXES - rank + axis]);
         values[axis] = flag_integer(flags, name, least, INT32_MAX, fallbacks[axis]);
