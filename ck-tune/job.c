@@ -1,14 +1,12 @@
 #include "ck-tune/job.h"
 
-#include <errno.h>
-#include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 
 #include "ck-tune/output/console.h"
 #include "ck-tune/verifier.h"
 #include "kernels/allocate.h"
+#include "tuning-db/folders.h"
 #include "tuning-db/json.h"
 
 enum {
@@ -16,16 +14,6 @@ enum {
     /* The daemon has checked every instance of a survey. Up to here, each is checked over the socket too. */
     MAX_RECHECKED_BYTES = 32 << 20,
 };
-
-__attribute__((format(printf, 2, 3))) static void add_note(outcome_t *outcome, const char *format, ...) {
-    char *note = outcome->result.note, text[sizeof outcome->result.note];
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(text, sizeof text, format, arguments);
-    va_end(arguments);
-    size_t used = strlen(note);
-    snprintf(note + used, sizeof text - used, "%s%s", used > 0 ? "; " : "", text);
-}
 
 static void show_trials(void *context, const ckd_progress_t *progress) {
     (void)context;
@@ -116,7 +104,7 @@ static bool choose_instance(runner_t *runner, const job_problem_t *read, ckd_pla
         planned = plan_once(runner, read, &options, plan, outcome);
     }
     if (outcome->faults > 0)
-        add_note(outcome, "%s", fault);
+        NOTE_ADD(outcome->result.note, "%s", fault);
     outcome->microseconds = outcome->result.tuned_microseconds;
     return planned;
 }
@@ -170,18 +158,6 @@ static void recheck_losers(trial_t *trial) {
             recheck_instance(trial, &result->instances[i]);
 }
 
-static bool make_folder(const char *path, failure_t *failure) {
-    char partial[PATH_MAX];
-    for (size_t end = 1; end <= strlen(path); end++) {
-        if (path[end] != '/' && path[end] != '\0')
-            continue;
-        snprintf(partial, sizeof partial, "%.*s", (int)end, path);
-        if (mkdir(partial, 0777) != 0 && errno != EEXIST)
-            return FAIL(failure, STATUS_SYSTEM, "cannot make the folder %s: %s", partial, strerror(errno));
-    }
-    return true;
-}
-
 static bool choose_dump_folder(runner_t *runner, const job_t *job, failure_t *failure) {
     dump_t *dump = &runner->dump;
     if (dump->layer_number != job->layer_number)
@@ -190,7 +166,7 @@ static bool choose_dump_folder(runner_t *runner, const job_t *job, failure_t *fa
         snprintf(dump->folder, sizeof dump->folder, "%s/%d", runner->options->dump, job->layer_number);
     else
         snprintf(dump->folder, sizeof dump->folder, "%s", runner->options->dump);
-    return make_folder(dump->folder, failure);
+    return folders_make(dump->folder, failure);
 }
 
 /* The winner runs last, so that its outputs are the ones dumped: even wrong ones, which are worth a look. */
@@ -213,7 +189,8 @@ static void run_on_tensors(trial_t *trial, ckd_plan_t plan) {
         tensors_dump(&trial->tensors, &trial->runner->dump, &outcome->failure))
         outcome->dumped_in = trial->runner->dump.folder;
     if (options->load && trial->tensors.files_loaded == 0)
-        add_note(outcome, "%s holds none of this problem's inputs, so all are random", options->load);
+        NOTE_ADD(outcome->result.note, "%s holds none of this problem's inputs, so all are random",
+                 options->load);
 }
 
 /* An instance that does not fit in memory is not at fault. */

@@ -22,3 +22,15 @@ void failure_set(failure_t *failure, status_t status, const char *format, ...) {
     failure->status = status;
     memcpy(failure->message, message, strlen(message) + 1);
 }
+
+void note_append(char *note, size_t size, const char *format, ...) {
+    size_t length = strlen(note);
+    if (length + sizeof "; " > size)
+        return;
+    if (length > 0)
+        length = stpcpy(note + length, "; ") - note;
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(note + length, size - length, format, arguments);
+    va_end(arguments);
+}

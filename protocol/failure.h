@@ -3,6 +3,7 @@
 #define CKD_PROTOCOL_FAILURE_H
 
 #include <stdbool.h>
+#include <stddef.h>
 
 /* Numbers and names are part of the protocol: add at the end. */
 #define STATUS_LIST(X)                                                                                       \
@@ -40,5 +41,9 @@ void failure_set(failure_t *failure, status_t status, const char *format, ...)
 
 /* For `return FAIL(...)`. A macro, so that compilers and analysers see the false. */
 #define FAIL(failure, status, ...) (failure_set(failure, status, __VA_ARGS__), false)
+
+/* Appends a remark to an array of text, after a semicolon if it is not the first, as far as it fits. */
+#define NOTE_ADD(note, ...) note_append(note, sizeof(note), __VA_ARGS__)
+void note_append(char *note, size_t size, const char *format, ...) __attribute__((format(printf, 3, 4)));
 
 #endif

@@ -14,6 +14,8 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "tuning-db/folders.h"
+
 enum { APPLICATION_ID = 0x636B6474 /* "ckdt" */, PAGE_BYTES = 4096, LOCK_POLL_MS = 2 };
 
 /* The row id is a hash of device and key, so a look-up reads one leaf however large the file is. The count is
@@ -143,21 +145,6 @@ static void folder_of(const char *path, char folder[PATH_MAX]) {
     if (!realpath(path, copy))
         snprintf(copy, sizeof copy, "%s", path);
     snprintf(folder, PATH_MAX, "%s", dirname(copy));
-}
-
-static bool make_folders(store_t *store, char *folder) {
-    for (char *slash = strchr(folder + 1, '/');; slash = strchr(slash + 1, '/')) {
-        if (slash)
-            *slash = '\0';
-        int error = mkdir(folder, 0777) == 0 ? 0 : errno;
-        struct stat about;
-        if (error && (stat(folder, &about) != 0 || !S_ISDIR(about.st_mode)))
-            return refuse(store, TROUBLE_UNREACHABLE, "cannot be created: %s: %s", folder,
-                          strerror(error == EEXIST ? ENOTDIR : error));
-        if (!slash)
-            return true;
-        *slash = '/';
-    }
 }
 
 /* A database is up to three files. A lock on their folder keeps anyone from opening them while they are being
@@ -295,9 +282,11 @@ bool store_open(store_t *store) {
         return refuse(store, TROUBLE_UNREACHABLE, "cannot be opened: %s", strerror(errno));
     if (exists && !S_ISREG(about.st_mode))
         return refuse(store, TROUBLE_FOREIGN, "is not a regular file");
+    failure_t failure;
+    if (!exists && !folders_make(folder, &failure))
+        return refuse(store, TROUBLE_UNREACHABLE, "cannot be created: %s", failure.message);
     int lock = -1;
-    if ((!exists && !make_folders(store, folder)) ||
-        !lock_folder(store, folder, exists && about.st_size > 0 ? LOCK_SH : LOCK_EX, &lock))
+    if (!lock_folder(store, folder, exists && about.st_size > 0 ? LOCK_SH : LOCK_EX, &lock))
         return false;
     bool opened = open_file(store, folder, exists);
     if (lock >= 0)

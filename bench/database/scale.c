@@ -7,6 +7,7 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "bench/service/common.h"
 #include "tuning-db/rows.h"
 #include "tuning-db/tuning_db.h"
 
@@ -46,12 +47,6 @@ static bool fill(const char *path, int count) {
         fprintf(stderr, "%s\n", store.message);
     store_close(&store);
     return filled;
-}
-
-static double now_us(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec * 1e6 + (double)now.tv_nsec / 1e3;
 }
 
 static double time_lookups(tuning_db_t *db, int first, int span, int count, bool present) {

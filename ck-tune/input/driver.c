@@ -94,7 +94,8 @@ static void apply_pad_mode(flags_t *flags, ckd_problem_t *shape) {
     if (mode == PAD_DEFAULT)
         return;
     if (shape->transposed || !(undilated || pointwise)) {
-        layer_note(flags->layer, "like MIOpen, ignored --pad_mode for a transposed or dilated convolution");
+        NOTE_ADD(flags->layer->note,
+                 "like MIOpen, ignored --pad_mode for a transposed or dilated convolution");
         return;
     }
     for (int axis = 0; axis < shape->rank; axis++) {
@@ -114,7 +115,8 @@ static void read_conv_shape(flags_t *flags, bool logged, ckd_problem_t *shape) {
     shape->transposed = flag_choice(flags, "mode", (const char *const[]){"conv", "trans", NULL}) == 1;
     if (shape->transposed && logged && shape->groups > 1) {
         shape->out_channels *= shape->groups;
-        layer_note(flags->layer, "took -k for one group's channels, as MIOpen logs a transposed convolution");
+        NOTE_ADD(flags->layer->note,
+                 "took -k for one group's channels, as MIOpen logs a transposed convolution");
     }
     read_axes(flags, "in", 1, ALL(32), shape->input);
     read_axes(flags, "fil", 1, ALL(3), shape->filter);
@@ -127,7 +129,7 @@ static void read_conv_shape(flags_t *flags, bool logged, ckd_problem_t *shape) {
         read_axes(flags, "trans_output_pad", 0, ALL(0), shape->output_pad);
     if (shape->rank < 3 && flag_integer(flags, "in_d", INT32_MIN, INT32_MAX, 1) > 1 &&
         !flag_text(flags, "spatial_dim"))
-        layer_note(flags->layer, "like MIOpen, ignored --in_d without --spatial_dim 3");
+        NOTE_ADD(flags->layer->note, "like MIOpen, ignored --in_d without --spatial_dim 3");
 }
 
 static void read_reductions(flags_t *flags, ckd_problem_t *shape) {
@@ -228,13 +230,13 @@ static void read_bnorm_statistics(flags_t *flags, bool logged, layer_t *layer) {
     if (layer->passes == 1U << OP_BN_BWD && running && !flag_text(flags, "save"))
         saved = true;
     if (layer->passes == 1U << OP_BN_TRAIN && logged && saved != running)
-        layer_note(layer,
-                   "took -s and -r as the driver does, but MIOpen before 2025 logs each for the other");
+        NOTE_ADD(layer->note,
+                 "took -s and -r as the driver does, but MIOpen before 2025 logs each for the other");
     layer->shape.with = (saved ? CKD_WITH_SAVED_STATS : 0) | (running ? CKD_WITH_RUNNING_STATS : 0) |
                         (flag_integer(flags, "given_sums", 0, 1, 0) ? CKD_WITH_SUM | CKD_WITH_SUM_SQ : 0);
     layer->shape.biased_variance = flag_integer(flags, "biased_variance", 0, 1, 0);
     if (flag_integer(flags, "inverse_variance", 0, 1, 0))
-        layer_note(layer, "left out -I: ckd's inference takes the variance");
+        NOTE_ADD(layer->note, "left out -I: ckd's inference takes the variance");
 }
 
 static void read_bnorm(flags_t *flags, const command_t *command, const base_t *base, layer_t *layer) {

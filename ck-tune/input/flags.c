@@ -207,18 +207,18 @@ static bool read_stray(flags_t *flags, word_t *word, const char **at) {
     if (word->text[0] == '$') {
         if (word->text[1] == '\0' && (**at == '{' || **at == '('))
             word_next(at, word);
-        layer_note(flags->layer, "left out the shell variable $%s", word->text + (word->text[0] == '$'));
+        NOTE_ADD(flags->layer->note, "left out the shell variable $%s", word->text + (word->text[0] == '$'));
         return true;
     }
     if (index_in_table(flags->table, word->text) >= 0 && word_next(&ahead, &next) &&
         word_integer(next.text, &number)) {
-        layer_note(flags->layer, "took '%s' for a flag that lost its dash", word->text);
+        NOTE_ADD(flags->layer->note, "took '%s' for a flag that lost its dash", word->text);
         return read_flag(flags, word->text, at);
     }
     if (flags_follow(*at) || (isdigit((unsigned char)word->text[0]) && !word->after_tab))
         return FAIL(flags->failure, STATUS_INVALID, "'%s' is neither a flag nor a flag's value", word->text);
     if (!word->after_tab)
-        layer_note(flags->layer, "left out the words from '%s' on", word->text);
+        NOTE_ADD(flags->layer->note, "left out the words from '%s' on", word->text);
     *at += strlen(*at);
     return true;
 }

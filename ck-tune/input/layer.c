@@ -1,8 +1,6 @@
 #include "ck-tune/input/layer.h"
 
 #include <inttypes.h>
-#include <stdarg.h>
-#include <stdio.h>
 #include <string.h>
 
 #include "protocol/layout.h"
@@ -14,16 +12,6 @@ void layer_init(layer_t *layer) {
     ckd_args_t defaults = CKD_ARGS_INIT;
     layer->scalars[SCALAR_EPS] = defaults.eps;
     layer->scalars[SCALAR_MOMENTUM] = defaults.momentum;
-}
-
-void layer_note(layer_t *layer, const char *format, ...) {
-    char note[sizeof layer->note];
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(note, sizeof note, format, arguments);
-    va_end(arguments);
-    size_t used = strlen(layer->note);
-    snprintf(layer->note + used, sizeof layer->note - used, "%s%s", used > 0 ? "; " : "", note);
 }
 
 bool passes_parse(const char *list, unsigned *passes, failure_t *failure) {

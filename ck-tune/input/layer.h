@@ -31,7 +31,6 @@ typedef struct {
 } layer_t;
 
 void layer_init(layer_t *layer);
-void layer_note(layer_t *layer, const char *format, ...) __attribute__((format(printf, 2, 3)));
 
 /* "all", or op names with commas between them. */
 bool passes_parse(const char *list, unsigned *passes, failure_t *failure);

@@ -125,7 +125,7 @@ static bool read_grouped_conv(op_t op, const char *text, layer_t *layer, failure
                                         : ", SPLITK");
     int64_t split = op != OP_FWD && extra == 1 ? numbers.values[numbers.count - 1] : 0;
     if (op == OP_BWD_DATA && split > 1)
-        layer_note(layer, "left backward data's split-K to the tuner");
+        NOTE_ADD(layer->note, "left backward data's split-K to the tuner");
     layer->shape.split_k = op == OP_BWD_WEIGHT && split > 0 ? (int)split : 0;
     return set_conv_types(op, numbers.values[0], layer, failure) &&
            set_conv_layout(op, numbers.values[1], layer, failure) &&

@@ -57,7 +57,7 @@ static bool answer_from_record(const question_t *question, const instance_list_t
         if (i == 0 && why_not.status == STATUS_LIMIT)
             note_workspace(choice->note, rank->instance, rank->workspace_bytes);
         else if (i == 0)
-            note_add(choice->note, "%s is faster, but cannot be used: %.200s", rank->instance,
+            NOTE_ADD(choice->note, "%s is faster, but cannot be used: %.200s", rank->instance,
                      why_not.message);
     }
     return false;

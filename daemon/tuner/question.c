@@ -1,7 +1,6 @@
 #include "daemon/tuner/question.h"
 
 #include <inttypes.h>
-#include <stdarg.h>
 #include <stdio.h>
 
 #include "daemon/base.h"
@@ -175,19 +174,8 @@ void question_prefetch(const question_t *question, const instance_list_t *list) 
     }
 }
 
-void note_add(char note[TUNER_NOTE_SIZE], const char *format, ...) {
-    size_t length = strlen(note);
-    if (length + 3 > TUNER_NOTE_SIZE)
-        return;
-    if (length > 0)
-        length += snprintf(note + length, TUNER_NOTE_SIZE - length, "; ");
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(note + length, TUNER_NOTE_SIZE - length, format, arguments);
-    va_end(arguments);
-}
-
 void note_workspace(char note[TUNER_NOTE_SIZE], const char *instance, int64_t workspace_bytes) {
-    note_add(note, "%s is faster, but needs %" PRId64 " bytes of workspace, more than is allowed or free",
-             instance, workspace_bytes);
+    note_append(note, TUNER_NOTE_SIZE,
+                "%s is faster, but needs %" PRId64 " bytes of workspace, more than is allowed or free",
+                instance, workspace_bytes);
 }

@@ -63,8 +63,6 @@ int64_t question_modest_workspace(const question_t *question);
 /* Starts compiling all the instances' kernels. */
 void question_prefetch(const question_t *question, const instance_list_t *list);
 
-/* Appends a sentence. */
-void note_add(char note[TUNER_NOTE_SIZE], const char *format, ...) __attribute__((format(printf, 2, 3)));
 void note_workspace(char note[TUNER_NOTE_SIZE], const char *instance, int64_t workspace_bytes);
 
 #endif

@@ -158,7 +158,7 @@ static void on_job_done(waiter_t *waiter, const outcome_t *outcome) {
         return;
     }
     if (outcome->failure)
-        note_add(ticket->lookup.choice.note, "not tuned, for lack of memory: %s", outcome->failure->message);
+        NOTE_ADD(ticket->lookup.choice.note, "not tuned, for lack of memory: %s", outcome->failure->message);
     if (outcome->tuning) {
         choice_t choice = choose_rank(question, outcome->tuning);
         if (choice.program && outcome->tuning->rechecked)

@@ -341,17 +341,17 @@ static void report_failures(contest_t *contest) {
         if (failure->status == STATUS_WRONG_RESULT) {
             log_error("%s is wrong for %s: %s", name, contest->question->key, failure->message);
             services_distrust(contest->question->services, name);
-            note_add(tuning->note, "%s gave a wrong result, and was passed over", name);
+            NOTE_ADD(tuning->note, "%s gave a wrong result, and was passed over", name);
             tuning->wrong++;
         } else if (!is_alive(candidate) && failure->status != STATUS_NO_MEMORY) {
             log_warn("%s cannot run %s: %s", name, contest->question->key, failure->message);
-            note_add(tuning->note, "%s could not be run", name);
+            NOTE_ADD(tuning->note, "%s could not be run", name);
         }
     }
     if (contest->out_of_time)
-        note_add(tuning->note, "the budget ran out after %d of %d instances", tuning->tried, contest->count);
+        NOTE_ADD(tuning->note, "the budget ran out after %d of %d instances", tuning->tried, contest->count);
     if (contest->short_of_memory)
-        note_add(tuning->note, "there was too little memory for the workspace of some instances");
+        NOTE_ADD(tuning->note, "there was too little memory for the workspace of some instances");
     /* So many failures mean a missing compiler and a partly filled cache, which a later tuning may not meet.
      */
     tuning->incomplete = contest->out_of_time || contest->short_of_memory || uncompiled > tuning->tried;
@@ -385,7 +385,7 @@ static void store(contest_t *contest) {
     if (!tuning->stored) {
         tuning_db_status_t status;
         tuning_db_status(contest->question->services->db, &status);
-        note_add(tuning->note, "not stored: %s", status.trouble);
+        NOTE_ADD(tuning->note, "not stored: %s", status.trouble);
     }
 }
 
