@@ -147,7 +147,7 @@ static bool parse_call(parser_t *parser, expr_kind_t kind, const char *start) {
     do {
         if (!parse_binary(parser, BINDS_EQUALITY))
             return false;
-        if (count < kinds[kind].arity)
+        if (count < (int)sizeof arguments)
             arguments[count] = last_node(parser);
         count++;
     } while (take(parser, ','));
