@@ -154,8 +154,8 @@ CKD_KERNEL(threads, CKD_MIN_BLOCKS) igemm(CKD_PARAMS(igemm_params_t) given) {
 #else
     const igemm_params_t &params = read_on_demand(given);
 #endif
-    const index_t block = (index_t)block_id(1) * IGEMM_GRID_WIDTH + block_id(0);
-    if (block >= (index_t)params.blocks)
+    const index_t block = (CKD_TALL_GRID ? (index_t)block_id(1) * IGEMM_GRID_WIDTH : 0) + block_id(0);
+    if (CKD_TALL_GRID && block >= (index_t)params.blocks)
         return;
     const work_t work = work_of_block(params, grouped_by_chiplet(block, (index_t)params.blocks));
 
@@ -169,11 +169,18 @@ CKD_KERNEL(threads, CKD_MIN_BLOCKS) igemm(CKD_PARAMS(igemm_params_t) given) {
     pipeline.fill();
     if constexpr (in_cluster)
         mailbox.open(tile_rows * tile_columns * sizeof(sum_t));
+    const int rows = in_cluster ? tile_rows >> params.cluster_shift : pass_rows;
+    writer_t<sum_t> writer;
+    if constexpr (prepares_early) {
+        writer.find_channels(params, work);
+        writer.prepare(params, work, work.rank * rows, rows, writer.lane_row);
+    }
     wave_t wave;
     pipeline.drain_into(wave);
     let_next_launch_start();
 
-    writer_t<sum_t> writer(params, work);
+    if constexpr (!prepares_early)
+        writer.find_channels(params, work);
     CKD_NO_UNROLL
     for (int pass = 0; pass < CKD_PASSES; pass++) {
         block_barrier();
@@ -181,11 +188,10 @@ CKD_KERNEL(threads, CKD_MIN_BLOCKS) igemm(CKD_PARAMS(igemm_params_t) given) {
         block_barrier();
         if constexpr (in_cluster) {
             static_assert(!in_cluster || CKD_PASSES == 1, "a mailbox is used once");
-            const int rows = tile_rows >> params.cluster_shift;
             exchange_sums<sum_t>(params, work, ring, mailbox, received);
             writer.write(params, work, received, work.rank * rows, rows, 1 << params.cluster_shift);
         } else {
-            writer.write(params, work, ring, pass * pass_rows, pass_rows, waves_deep);
+            writer.write(params, work, ring, pass * rows, rows, waves_deep);
         }
     }
     writer.publish_reductions(params, work, ring);

@@ -203,6 +203,7 @@ static void plan_grid(launch_t *launch, const igemm_config_t *config, const gemm
 
     launch->grid[0] = smaller_of(params->blocks, IGEMM_GRID_WIDTH);
     launch->grid[1] = divide_up(params->blocks, IGEMM_GRID_WIDTH);
+    launch_define(launch, "CKD_TALL_GRID", launch->grid[1] > 1);
     launch->threads = igemm_threads(config, target);
     launch->cluster = config->cluster;
     launch->shared_bytes = igemm_shared_bytes(config, gemm, target);

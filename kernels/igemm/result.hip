@@ -8,6 +8,17 @@ constexpr int run_length = CKD_RUN_LENGTH, runs_per_row = tile_columns / run_len
 constexpr int rows_at_once = threads / runs_per_row;
 constexpr int pass_rows = tile_rows / CKD_PASSES;
 constexpr int row_bytes = tile_columns * 4 + (CKD_NVIDIA ? IGEMM_ROW_PADDING : 16);
+constexpr int most_parts = in_cluster ? max_cluster : waves_deep;
+
+// A thread loads the extra tensors for a batch of rows before it uses any, to hide their latency. Where one
+// small batch is all that it has, it does so before the products.
+constexpr int rounds = ((in_cluster ? tile_rows / 2 : pass_rows) + rows_at_once - 1) / rows_at_once;
+constexpr bool prepares_early = CKD_NVIDIA && CKD_PASSES == 1 && rounds * (1 + epilogue::extra_count) <= 4 &&
+                                tile_rows * tile_columns * waves_deep <= 32 * threads;
+constexpr int batch_rows = prepares_early ? rounds
+                           : epilogue::extra_count == 0
+                               ? 1
+                               : smaller(rounds, larger(4 / larger(epilogue::extra_count, 1), 1));
 static_assert(rows_at_once > 0, "a thread keeps to one run of channels");
 
 // Exchanging neighbours in every second 128 bytes lets the halves of 32-byte runs be read without conflict.
@@ -48,15 +59,19 @@ template <typename Sum> struct writer_t {
     epilogue::position_t start;
     epilogue::reduction_t<run_length> reduction{};
 
-    CKD_DEVICE writer_t(const igemm_params_t &params, const work_t &work) {
+    bool exists[batch_rows];
+    epilogue::position_t positions[batch_rows];
+    epilogue::extras_t<run_length> extras[batch_rows];
+
+    CKD_DEVICE void find_channels(const igemm_params_t &params, const work_t &work) {
         // Neighbouring lanes go along whichever is closer in memory, channels or pixels.
         const u32_t thread = thread_id();
         lane_row = CKD_LANES_ALONG_ROWS ? thread % rows_at_once : thread / runs_per_row;
         column = (CKD_LANES_ALONG_ROWS ? thread / rows_at_once : thread % runs_per_row) * run_length;
         const index_t index = (index_t)work.column_tile * tile_columns + column;
-        const bool exists = thread < rows_at_once * runs_per_row && index < (index_t)params.columns;
-        at = digits_of<column_space>(params, work, exists ? index : 0);
-        count = exists ? params.result_channels - at.other : 0;
+        const bool inside = thread < rows_at_once * runs_per_row && index < (index_t)params.columns;
+        at = digits_of<column_space>(params, work, inside ? index : 0);
+        count = inside ? params.result_channels - at.other : 0;
         start = epilogue::shifted(epilogue::locate(params.epilogue, work.group, 0, at.other, at.spatial[0],
                                                    at.spatial[1], at.spatial[2]),
                                   work.slice * params.slice_stride);
@@ -66,51 +81,62 @@ template <typename Sum> struct writer_t {
                            epilogue::position_t &position) const {
         const index_t row = (index_t)work.row_tile * tile_rows + row_in_tile;
         const digits_t digits = digits_of<row_space>(params, work, row);
-        bool exists = row < (index_t)params.result_rows;
-        position = epilogue::moved(params.epilogue, start, epilogue::axis_n, exists ? digits.other : 0);
+        bool inside = row < (index_t)params.result_rows;
+        position = epilogue::moved(params.epilogue, start, epilogue::axis_n, inside ? digits.other : 0);
         CKD_UNROLL
         for (int axis = first_axis; axis < 3 && row_space == of_pixels; axis++) {
             index_t pixel = digits.spatial[axis];
             if constexpr (has_phases) {
                 pixel = pixel * (index_t)params.phases[axis].stride.value + work.first_pixel[axis];
-                exists &= pixel < params.phases[axis].result_length;
+                inside &= pixel < params.phases[axis].result_length;
             }
             position = epilogue::moved(params.epilogue, position, epilogue::axis_d + axis, (int)pixel);
         }
-        return exists;
+        return inside;
     }
 
-    // Finishes `rows` rows of the tile, from `first_row` on, each the sum of `parts` in shared memory.
+    // The block is to finish `rows` rows of the tile, from `first_row` on; the batch starts at the `next`.
+    CKD_DEVICE void prepare(const igemm_params_t &params, const work_t &work, int first_row, int rows,
+                            int next) {
+        CKD_UNROLL
+        for (int i = 0; i < batch_rows; i++) {
+            const int row = next + i * rows_at_once;
+            exists[i] = locate(params, work, first_row + row, positions[i]) && row < rows && count > 0;
+            if constexpr (prepares_early) {
+                auto halves = bit_cast<pack_t<u32_t, 2>>(positions[i].result);
+                keep_in_register(halves[0]);
+                keep_in_register(halves[1]);
+                positions[i].result = bit_cast<i64_t>(halves);
+            }
+            if (exists[i])
+                extras[i] = epilogue::load<run_length>(params.epilogue, positions[i], channels());
+        }
+    }
+
+    // Each row is the sum of `parts` in shared memory.
     CKD_DEVICE void write(const igemm_params_t &params, const work_t &work, const char *sums, int first_row,
                           int rows, int parts) {
-        // Several rows of the extra tensors are loaded before any is used, to hide their latency.
-        constexpr int rounds = (pass_rows + rows_at_once - 1) / rows_at_once;
-        constexpr int batch =
-            epilogue::extra_count == 0 ? 1 : larger(1, smaller(rounds, 4 / larger(epilogue::extra_count, 1)));
-        const int channels = CKD_WHOLE_RUNS ? run_length : count;
         CKD_NO_UNROLL
-        for (int next = lane_row; next < rows && count > 0; next += batch * rows_at_once) {
-            bool exists[batch];
-            epilogue::position_t positions[batch];
-            epilogue::extras_t<run_length> extras[batch];
+        for (int next = lane_row; next < rows; next += batch_rows * rows_at_once) {
+            if constexpr (!prepares_early)
+                prepare(params, work, first_row, rows, next);
             CKD_UNROLL
-            for (int i = 0; i < batch; i++) {
-                const int row = next + i * rows_at_once;
-                exists[i] = locate(params, work, first_row + row, positions[i]) && row < rows;
-                if (exists[i])
-                    extras[i] = epilogue::load<run_length>(params.epilogue, positions[i], channels);
-            }
-            CKD_UNROLL
-            for (int i = 0; i < batch; i++) {
+            for (int i = 0; i < batch_rows; i++) {
                 if (!exists[i])
                     continue;
-                const auto values = sum_of_parts < run_length, in_cluster ? max_cluster : waves_deep,
-                           Sum > (sums, next + i * rows_at_once, column, parts, rows);
+                const auto values = sum_of_parts<run_length, most_parts, Sum>(sums, next + i * rows_at_once,
+                                                                              column, parts, rows);
                 epilogue::store(params.epilogue, positions[i],
-                                epilogue::evaluate(params.epilogue, values, extras[i], reduction, channels),
-                                channels);
+                                epilogue::evaluate(params.epilogue, values, extras[i], reduction, channels()),
+                                channels());
             }
+            if constexpr (prepares_early)
+                break;
         }
+    }
+
+    CKD_DEVICE int channels() const {
+        return CKD_WHOLE_RUNS ? run_length : count;
     }
 
     // One row of partial sums for each block, and for each tap where columns have taps.
