@@ -145,15 +145,8 @@ struct pipeline_t {
     }
 };
 
-CKD_KERNEL(threads, CKD_MIN_BLOCKS) igemm(CKD_PARAMS(igemm_params_t) given) {
-#ifdef CKD_BAKED
-    igemm_params_t params = bit_cast<igemm_params_t>(pack_t<u64_t, sizeof(igemm_params_t) / 8>{{CKD_BAKED}});
-    params.a.data = given.a.data;
-    params.b.data = given.b.data;
-    params.epilogue.result.data = given.epilogue.result.data;
-#else
+CKD_KERNEL(threads, 1) igemm(CKD_PARAMS(igemm_params_t) given) {
     const igemm_params_t &params = read_on_demand(given);
-#endif
     const index_t block = (CKD_TALL_GRID ? (index_t)block_id(1) * IGEMM_GRID_WIDTH : 0) + block_id(0);
     if (CKD_TALL_GRID && block >= (index_t)params.blocks)
         return;

@@ -141,8 +141,6 @@ static void define_tile(launch_t *launch, const igemm_config_t *config, const ge
     launch_define(launch, "CKD_STAGES", config->stages);
     launch_define(launch, "CKD_PASSES", pass_count(config, gemm));
     launch_define(launch, "CKD_IN_CLUSTER", config->cluster > 1);
-    launch_define(launch, "CKD_CACHES_GATHERED", config->flags & 1);
-    launch_define(launch, "CKD_MIN_BLOCKS", config->flags >> 4 ? config->flags >> 4 : 1);
 }
 
 static void plan_operands(launch_t *launch, const igemm_config_t *config, const gemm_t *gemm,
@@ -232,12 +230,6 @@ void igemm_plan(const igemm_config_t *config, const gemm_t *gemm, const target_t
     define_tile(launch, config, gemm);
     plan_operands(launch, config, gemm, recipe);
     plan_result(launch, config, gemm, &epilogue);
-    if (config->flags & 2) {
-        launch_print(launch, "#define CKD_BAKED ");
-        for (size_t i = 0; i < sizeof(igemm_params_t) / 8; i++)
-            launch_print(launch, "%lluull,", ((unsigned long long *)launch->params)[i]);
-        launch_print(launch, "\n");
-    }
 
     if (config->slices > 1)
         slices_finish(recipe, problem, target, &slices);
