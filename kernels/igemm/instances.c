@@ -45,6 +45,15 @@ static const tile_t tiles[] = {
     {64, 16, 64, 4, 1, 1, 4, ANY},
     {16, 64, 64, 1, 4, 1, 4, ANY},
     {16, 16, 128, 1, 1, 2, 4, ANY},
+    /* For narrow layers, which memory bounds: one tile spans the channels, so each pixel is read once. */
+    {128, 16, 64, 4, 1, 1, 4, MMA},
+    {128, 48, 64, 4, 1, 1, 4, MMA},
+    {64, 96, 64, 4, 1, 1, 4, MMA},
+    {64, 160, 64, 4, 1, 1, 4, MMA},
+    {96, 32, 128, 2, 1, 2, 4, MMA},
+    {32, 96, 128, 1, 2, 2, 4, MMA},
+    {160, 32, 128, 2, 2, 1, 4, MMA},
+    {32, 160, 128, 2, 2, 1, 4, MMA},
     /* For results too small to occupy the device: the waves share the sum. */
     {64, 64, 128, 2, 2, 2, 5, MMA},
     {64, 32, 256, 2, 1, 4, 4, MMA},
@@ -143,7 +152,9 @@ static void price(market_t *market, offer_t *best, const igemm_config_t *config,
 static void price_splits(market_t *market, offer_t *best, igemm_config_t config, const gemm_t *gemm,
                          const target_t *target) {
     int64_t tile_count = igemm_tiles(&config, gemm), steps = igemm_steps(&config, gemm);
-    int most_cluster = target_is_hopper(target) && config.rows * config.columns <= 128 * 64 ? MAX_CLUSTER : 1;
+    /* A cluster deals out the tile's rows evenly, and keeps a second copy of its sums. */
+    bool can_cluster = (config.rows & (config.rows - 1)) == 0 && config.rows * config.columns <= 128 * 64;
+    int most_cluster = target_is_hopper(target) && can_cluster ? MAX_CLUSTER : 1;
     for (int cluster = 1; cluster <= most_cluster && cluster <= steps; cluster *= 2) {
         config.cluster = (int16_t)cluster;
         config.slices = 1;

@@ -58,7 +58,7 @@ CKD_DEVICE digits_t digits_of(const igemm_params_t &params, const work_t &work, 
         CKD_UNROLL
         for (int axis = 2; axis > first_axis; axis--)
             digits.spatial[axis] = peel(index, work.taps[axis]);
-        digits.spatial[first_axis] = (int)index;
+        digits.spatial[smaller(first_axis, 2)] = (int)index;
     }
     return digits;
 }
