@@ -71,6 +71,7 @@ enum { TILE_COUNT = sizeof tiles / sizeof *tiles };
 typedef struct {
     igemm_config_t config;
     double cost;
+    int position; /* in the market, to settle ties */
 } offer_t;
 
 typedef struct {
@@ -142,7 +143,7 @@ static void price(market_t *market, offer_t *best, const igemm_config_t *config,
     if (igemm_shared_bytes(config, gemm, target) > target->shared_bytes ||
         (workspace > workspace_allowed(gemm) && !is_given))
         return;
-    offer_t offer = {*config, igemm_cost(config, gemm, target)};
+    offer_t offer = {*config, igemm_cost(config, gemm, target), market->count};
     keep_cheaper(best, &offer);
     if (workspace == 0)
         keep_cheaper(&market->without_workspace, &offer);
@@ -187,7 +188,7 @@ static void price_tiles(market_t *market, const gemm_t *gemm, const target_t *ta
 
 static int compare_offers(const void *left, const void *right) {
     const offer_t *a = left, *b = right;
-    return a->cost < b->cost ? -1 : a->cost > b->cost ? 1 : memcmp(&a->config, &b->config, sizeof a->config);
+    return a->cost < b->cost ? -1 : a->cost > b->cost ? 1 : a->position - b->position;
 }
 
 /* Few where another family is sure to win: those for narrow groups, and Hopper's own on large layers. */
