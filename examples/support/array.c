@@ -87,8 +87,7 @@ static void upload(const array_t *array, char *bytes) {
     int size = formats[array->type].size;
     for (int64_t at = 0; at < array->count; at += array->period) {
         int64_t left = array->count - at;
-        runtime_upload(array->device + at * size, bytes,
-                       (left < array->period ? left : array->period) * size);
+        runtime_copy(array->device + at * size, bytes, (left < array->period ? left : array->period) * size);
     }
     free(bytes);
 }
@@ -141,14 +140,14 @@ void array_free(array_t *array) {
 
 double array_read(const array_t *array, int64_t index) {
     char bytes[sizeof(double)];
-    runtime_download(bytes, array->device + index * formats[array->type].size, formats[array->type].size);
+    runtime_copy(bytes, array->device + index * formats[array->type].size, formats[array->type].size);
     return decode(array->type, bytes);
 }
 
 double array_read_amax(const array_t *array) {
     int size = formats[array->type].size;
     char *bytes = allocate(array->count, size);
-    runtime_download(bytes, array->device, array->count * size);
+    runtime_copy(bytes, array->device, array->count * size);
     double amax = 0;
     for (int64_t i = 0; i < array->count; i++)
         amax = fmax(amax, fabs(decode(array->type, bytes + i * size)));

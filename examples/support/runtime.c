@@ -9,8 +9,7 @@
 /* HIP and CUDA's driver agree on these. They stay NULL on the host. */
 static int (*gpu_alloc)(void **pointer, size_t size);
 static int (*gpu_free)(void *pointer);
-static int (*gpu_upload)(void *to, const void *from, size_t size);
-static int (*gpu_download)(void *to, const void *from, size_t size);
+static int (*gpu_copy)(void *to, const void *from, size_t size);
 static int (*gpu_synchronize)(void);
 
 static void check_gpu(int error) {
@@ -27,6 +26,13 @@ static void *find(void *library, const char *name) {
 
 #define LOAD(function, name) (*(void **)&(function) = find(library, name))
 
+static int (*hip_memcpy)(void *to, const void *from, size_t size, int direction);
+
+static int hip_copy(void *to, const void *from, size_t size) {
+    enum { BY_THE_POINTERS = 4 }; /* hipMemcpyDefault */
+    return hip_memcpy(to, from, size, BY_THE_POINTERS);
+}
+
 static void load_hip(int index) {
     const char *names[] = {getenv("CKD_HIP_LIBRARY"), "libamdhip64.so.7", "libamdhip64.so.6",
                            "libamdhip64.so.5", "/opt/rocm/lib/libamdhip64.so"};
@@ -37,8 +43,8 @@ static void load_hip(int index) {
     LOAD(set_device, "hipSetDevice");
     LOAD(gpu_alloc, "hipMalloc");
     LOAD(gpu_free, "hipFree");
-    LOAD(gpu_upload, "hipMemcpyHtoD");
-    LOAD(gpu_download, "hipMemcpyDtoH");
+    LOAD(hip_memcpy, "hipMemcpy");
+    gpu_copy = hip_copy;
     LOAD(gpu_synchronize, "hipDeviceSynchronize");
     check_gpu(set_device(index));
 }
@@ -51,8 +57,7 @@ static void load_cuda(int index) {
     LOAD(set_context, "cuCtxSetCurrent");
     LOAD(gpu_alloc, "cuMemAlloc_v2");
     LOAD(gpu_free, "cuMemFree_v2");
-    LOAD(gpu_upload, "cuMemcpyHtoD_v2");
-    LOAD(gpu_download, "cuMemcpyDtoH_v2");
+    LOAD(gpu_copy, "cuMemcpy");
     LOAD(gpu_synchronize, "cuCtxSynchronize");
     check_gpu(init(0));
     check_gpu(retain_context(&context, index));
@@ -82,16 +87,9 @@ void runtime_free(char *pointer) {
         ckd_host_free(pointer);
 }
 
-void runtime_upload(char *to, const void *from, size_t size) {
-    if (gpu_upload)
-        check_gpu(gpu_upload(to, from, size) ?: gpu_synchronize());
-    else
-        memcpy(to, from, size);
-}
-
-void runtime_download(void *to, const char *from, size_t size) {
-    if (gpu_download)
-        check_gpu(gpu_download(to, from, size));
+void runtime_copy(void *to, const void *from, size_t size) {
+    if (gpu_copy)
+        check_gpu(gpu_copy(to, from, size) ?: gpu_synchronize());
     else
         memcpy(to, from, size);
 }

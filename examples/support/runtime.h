@@ -9,8 +9,7 @@ void runtime_load(const ckd_info_t *daemon);
 char *runtime_alloc(size_t size);
 void runtime_free(char *pointer);
 
-/* Both are complete when they return. */
-void runtime_upload(char *to, const void *from, size_t size);
-void runtime_download(void *to, const char *from, size_t size);
+/* To or from the device. Complete when it returns. */
+void runtime_copy(void *to, const void *from, size_t size);
 
 #endif

@@ -25,7 +25,7 @@ def test_first_example(shared_daemon):
     assert "\n0 of 9216 outputs are wrong" in run(shared_daemon, name)
 
 
-def test_first_example_for_hip(start_daemon):
+def test_examples_on_simulated_hip(start_daemon):
     if not (SIMULATE.exists() and (BUILD / "bin/example-convolve-hip").exists()):
         pytest.skip("needs the simulator")
     daemon = start_daemon(simulate="gfx942")
@@ -34,6 +34,8 @@ def test_first_example_for_hip(start_daemon):
     through = [SIMULATE, "gfx942", "sh", "-c", preload]
     output = run(daemon, "convolve-hip", through=through, ASAN_OPTIONS="verify_asan_link_order=0")
     assert "\n0 of 9216 outputs are wrong" in output
+    output = run(daemon, "batchnorm", "training -D 2,3,3,8 0 1 1 3 0 0", through=[SIMULATE, "gfx942"])
+    assert "(hip)" in output and passed_checks(output) == 1
 
 
 def test_fusions(shared_daemon):

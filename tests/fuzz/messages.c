@@ -36,17 +36,20 @@ static void read_message(const frame_t *frame) {
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     framer_t framer = {0};
     frame_state_t state = FRAME_INCOMPLETE;
+    failure_t failure = {0};
     size_t piece = size ? data[0] + 1 : 1, framed = 1;
     for (size_t at = 1, room; at < size && state != FRAME_BAD; at += piece) {
         size_t count = size - at < piece ? size - at : piece;
         memcpy(framer_room(&framer, &room), data + at, count);
         framer_add(&framer, count);
-        for (frame_t frame; (state = framer_next(&framer, &frame, NULL)) == FRAME_READY;
+        for (frame_t frame; (state = framer_next(&framer, &frame, &failure)) == FRAME_READY;
              framed += frame.size) {
             assert(memcmp(frame.bytes, data + framed, frame.size) == 0);
             read_message(&frame);
         }
     }
+    /* That is said only when the two disagree. */
+    assert(strcmp(failure.message, "the message is not msgpack") != 0);
     framer_free(&framer);
     return 0;
 }
