@@ -96,7 +96,7 @@ static placed_tensor_t mirror(placed_tensor_t filter) {
 
 static launch_t *add_launch(recipe_t *recipe, const schedule_t *schedule, const target_t *target,
                             const epilogue_t *epilogue) {
-    enum { PROCESSOR_REGISTERS = 65536, REGISTER_SLACK = 6 };
+    enum { PROCESSOR_REGISTERS = 65536, REGISTER_SLACK = 6, MOST_RESIDENT = 6 };
     const problem_t *problem = &schedule->problem;
     bool weight = problem->op == OP_BWD_WEIGHT;
     launch_t *launch =
@@ -137,7 +137,8 @@ static launch_t *add_launch(recipe_t *recipe, const schedule_t *schedule, const 
     launch_define(launch, "CKD_IS_RAGGED", schedule->ragged);
     launch_define(launch, "CKD_IS_MULTIPLIED", params->multiplier.value > 1);
     launch_define(launch, "CKD_HAS_LAYERS", schedule->has_layers);
-    launch_define(launch, "CKD_BLOCKS_PER_PROCESSOR", resident < 1 ? 1 : resident > 6 ? 6 : resident);
+    launch_define(launch, "CKD_BLOCKS_PER_PROCESSOR",
+                  target->vendor == VENDOR_NVIDIA ? smaller_of(larger_of(resident, 1), MOST_RESIDENT) : 1);
     launch->grid[0] = schedule->tile_blocks * params->slabs.value;
     launch->threads = DEPTHWISE_THREADS;
     launch->shared_bytes = schedule->shared_bytes;

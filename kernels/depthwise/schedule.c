@@ -5,7 +5,7 @@
 
 #include "kernels/common/epilogue.h"
 
-enum { MAX_TAPS = 81, MAX_STRIDE = 4, MAX_MULTIPLIER = 16, MAX_SOURCE_COLUMNS = 32, MAX_REGISTERS = 255 };
+enum { MAX_TAPS = 81, MAX_STRIDE = 4, MAX_MULTIPLIER = 16, MAX_SOURCE_COLUMNS = 32 };
 enum { MAX_LENGTH = 1 << 28, MAX_FILTER_DEPTH = 15 };
 
 static void swap(int64_t *values, int a, int b) {
@@ -200,7 +200,9 @@ schedule_t depthwise_schedule(const int *choices, const problem_t *problem, cons
 }
 
 bool depthwise_fits(const schedule_t *schedule, const target_t *target) {
-    return schedule->registers <= MAX_REGISTERS + 25 && schedule->source_columns <= MAX_SOURCE_COLUMNS &&
+    /* Both vendors have 256, but the estimate runs high for NVIDIA's compiler and low for AMD's. */
+    int most_registers = target->vendor == VENDOR_NVIDIA ? 280 : 230;
+    return schedule->registers <= most_registers && schedule->source_columns <= MAX_SOURCE_COLUMNS &&
            schedule->params.width.tile < MAX_SOURCE_COLUMNS &&
            schedule->shared_bytes <= target->shared_bytes && schedule->tiles <= INT_MAX / 4 &&
            schedule->tile_blocks * schedule->params.slabs.value <= INT_MAX;
