@@ -2,22 +2,17 @@
 
 #include <limits.h>
 
-enum { MAX_SPAN = 3, MAX_HALO = 32 };
+#include "kernels/recipe.h"
 
-static int64_t common_factor(int64_t a, int64_t b) {
-    while (b != 0) {
-        int64_t rest = a % b;
-        a = b, b = rest;
-    }
-    return a;
-}
+enum { MAX_SPAN = 3, MAX_HALO = 32 };
 
 /* dx's index stride * j + residue takes tap r from dy's index j + (residue + pad - r * dilation) / stride,
  * where that division is exact. Taps are listed from the last, so that their offsets rise. */
 static bool split_axis(const problem_t *problem, int index, phases_t *phases) {
     axis_t *axis = &phases->axes[index];
     int64_t stride = problem->stride[index], dilation = problem->dilation[index];
-    int64_t taps = problem->tensors[SLOT_W].lengths[AXIS_D + index], factor = common_factor(stride, dilation);
+    int64_t taps = problem->tensors[SLOT_W].lengths[AXIS_D + index],
+            factor = common_divisor(stride, dilation);
     int64_t starts[MAX_STRIDE], lower = INT64_MAX, end = INT64_MIN;
     if (stride > MAX_STRIDE)
         return false;
