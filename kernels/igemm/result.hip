@@ -15,10 +15,8 @@ constexpr int most_parts = in_cluster ? max_cluster : waves_deep;
 constexpr int rounds = ((in_cluster ? tile_rows / 2 : pass_rows) + rows_at_once - 1) / rows_at_once;
 constexpr bool prepares_early = CKD_NVIDIA && CKD_PASSES == 1 && rounds * (1 + epilogue::extra_count) <= 4 &&
                                 tile_rows * tile_columns * waves_deep <= 32 * threads;
-constexpr int batch_rows = prepares_early ? rounds
-                           : epilogue::extra_count == 0
-                               ? 1
-                               : smaller(rounds, larger(4 / larger(epilogue::extra_count, 1), 1));
+constexpr int most_batch_rows = epilogue::extra_count == 1 ? 4 : epilogue::extra_count == 2 ? 2 : 1;
+constexpr int batch_rows = prepares_early || rounds < most_batch_rows ? rounds : most_batch_rows;
 static_assert(rows_at_once > 0, "a thread keeps to one run of channels");
 
 // Exchanging neighbours in every second 128 bytes lets the halves of 32-byte runs be read without conflict.
