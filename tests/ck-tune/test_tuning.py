@@ -64,6 +64,12 @@ def test_every_kind_of_line_runs_and_verifies(shared_daemon):
     assert all(row["verified"] and row["stored"] for row in rows)
 
 
+def test_a_large_problem_is_sent_in_pieces_and_sampled(shared_daemon):
+    problem = "conv -n 1 -c 1 -k 1 -H 1800 -W 1800 -y 1 -x 1 -u 3 -v 3 -F 1"
+    (row,) = ck_tune(through(shared_daemon), "--json --verify --policy never", problem).rows
+    assert row["verified"] and 1000 < row["checked"] < 600 * 600
+
+
 def test_all_reports_every_instance(shared_daemon):
     done = ck_tune(through(shared_daemon), "--all --verify", CONV, "-F 4")
     pattern = r"Perf: +(\S+) ms, \S+ TFlops, \S+ GB/s, (.+)"

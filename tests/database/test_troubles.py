@@ -85,6 +85,13 @@ def test_many_tools_and_daemons_lose_no_record_to_a_lock(db, start_daemon):
     wait_until(lambda: sql(db, "SELECT count(*) FROM records") == [(9,)])
 
 
+def test_daemons_that_start_together_make_one_file(tmp_path):
+    db = tmp_path / "new/tuning.db"
+    tools = [subprocess.Popen(command(private(db), small_layers(1, 4 + i))) for i in range(4)]
+    assert [tool.wait() for tool in tools] == [0] * 4
+    assert sql(db, "SELECT count(*) FROM records") == [(4,)]
+
+
 def test_a_file_that_cannot_be_made_is_made_later(start_daemon, tmp_path):
     (tmp_path / "obstacle").touch()
     daemon = start_daemon(db=tmp_path / "obstacle/tuning.db")
