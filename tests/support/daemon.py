@@ -81,7 +81,13 @@ class Daemon:
             "--db",
             self.db,
         ]
-        command += ["--device", device or {None: DEVICE, "sm_90": "cuda"}.get(simulate, "hip"), "--ready-fd", announce, *options]
+        command += [
+            "--device",
+            device or {None: DEVICE, "sm_90": "cuda"}.get(simulate, "hip"),
+            "--ready-fd",
+            announce,
+            *options,
+        ]
         with open(self._log, "wb") as log:
             self.process = subprocess.Popen(
                 [str(word) for word in command], env=self.env, pass_fds=[announce], stdout=log, stderr=log
