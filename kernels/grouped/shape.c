@@ -37,6 +37,8 @@ static int unit_groups_of(const shape_t *shape) {
         groups *= 2;
     for (; groups < shape->groups; groups *= 2) {
         const int source = 2 * groups * shape->source_channels, other = 2 * groups * shape->other_channels;
+        if (other > MAX_CHANNELS)
+            break;
         if ((source > FRAGMENT_LINES || other > FRAGMENT_LINES) &&
             (both_are_read || source * size > STEP_BYTES))
             break;
