@@ -65,8 +65,8 @@ template <typename T> CKD_DEVICE void keep_in_register([[maybe_unused]] T &value
 // and then runs out of scalar registers.
 template <typename Params> CKD_DEVICE const Params &read_on_demand([[maybe_unused]] const Params &params) {
 #if CKD_AMD && !defined(CKD_SIMULATOR)
-    return *(const Params *)(const __attribute__((address_space(4))) Params *)
-        __builtin_amdgcn_kernarg_segment_ptr();
+    return *(const Params *)(const __attribute__((address_space(4)))
+                             Params *)__builtin_amdgcn_kernarg_segment_ptr();
 #else
     return params;
 #endif

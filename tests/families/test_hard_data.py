@@ -7,9 +7,14 @@ from support.daemon import Daemon, needs_simulator
 CHANNELS = 8
 
 
-@pytest.fixture(scope="module", params=[None, pytest.param("gfx942", marks=needs_simulator)], ids=["device", "simulator"])
+@pytest.fixture(
+    scope="module", params=[None, pytest.param("gfx942", marks=needs_simulator)], ids=["device", "simulator"]
+)
 def client(request, tmp_path_factory):
-    with Daemon(tmp_path_factory.mktemp("daemon"), simulate=request.param) as daemon, daemon.connect() as client:
+    with (
+        Daemon(tmp_path_factory.mktemp("daemon"), simulate=request.param) as daemon,
+        daemon.connect() as client,
+    ):
         yield client
 
 
@@ -34,8 +39,12 @@ def test_training_in_place_is_precise_far_from_zero_and_beside_an_outlier(client
     for name in instances_of(client, problem, "batchnorm"):
         client.write(args["x"], x)
         client.call("run", problem=problem, args=args, instance=name)
-        np.testing.assert_allclose(client.read(args["mean"], CHANNELS, np.float32), exact.mean(0), 2e-7, err_msg=name)
-        np.testing.assert_allclose(client.read(args["inv_std"], CHANNELS, np.float32), inv_std, 5e-6, err_msg=name)
+        np.testing.assert_allclose(
+            client.read(args["mean"], CHANNELS, np.float32), exact.mean(0), 2e-7, err_msg=name
+        )
+        np.testing.assert_allclose(
+            client.read(args["inv_std"], CHANNELS, np.float32), inv_std, 5e-6, err_msg=name
+        )
         y = client.read(args["y"], x.shape, np.float32)
         np.testing.assert_allclose(y, (exact - exact.mean(0)) * inv_std, 5e-6, 5e-5, err_msg=name)
 
