@@ -12,18 +12,15 @@ extern const family_t batchnorm_family;
 
 typedef enum { ONE_PASS, SINGLE_BLOCK, MULTI_BLOCK, CLUSTER } scheme_t;
 
+/* How an instance treats the caches: it may leave part of shared memory to L1, which holds loads in flight;
+ * mark data at their last use; or ask for the next slice while its team adds up the sums. */
+typedef enum { CACHE_PLAIN, CACHE_ROOMY_L1, CACHE_STREAMING, CACHE_PREFETCH } caching_t;
+
 /* The depth is the rows of a thread for ONE_PASS, the blocks of a team for CLUSTER, and for MULTI_BLOCK the
  * size that a team aims at for its share of a slice, in percent of its shared memory. */
-enum {
-    CHOICE_SCHEME,
-    CHOICE_LANES,
-    CHOICE_THREADS,
-    CHOICE_DEPTH,
-    CHOICE_SHARED,
-    CHOICE_HINTS,
-    CHOICE_PREFETCH
-};
+enum { CHOICE_SCHEME, CHOICE_LANES, CHOICE_THREADS, CHOICE_DEPTH, CHOICE_CACHING };
 
+enum { L1_ROOM_BYTES = 32 << 10 };
 enum { MAX_LANES = 32, PROCESSOR_THREADS = 512, MAX_STEPS = 1 << 20, RESERVED_SHARED_BYTES = 1024 };
 
 typedef struct {
@@ -83,28 +80,34 @@ static schedule_t make_schedule(const int *choices, const matrix_t *matrix, cons
         channel_bytes = schedule.lanes * matrix->column_channels * real_size(matrix);
     int64_t block_steps = divide_up(matrix->rows, schedule.threads / schedule.lanes);
     schedule.teams = schedule.slices = divide_up(matrix->columns, schedule.lanes);
-    schedule.shared_bytes = BATCHNORM_TABLES * channel_bytes;
+    schedule.shared_bytes =
+        (schedule.scheme == CLUSTER ? BATCHNORM_CLUSTER_TABLES : BATCHNORM_TABLES) * channel_bytes;
     if (schedule.scheme == ONE_PASS) {
         schedule.steps = schedule.batch = choose_batch(matrix, depth);
         schedule.parts = divide_up(block_steps, schedule.batch);
         return schedule;
     }
 
-    schedule.batch = choose_batch(matrix, INT_MAX);
+    /* Four sums for each of eight channels take the registers of some of the batch. */
+    schedule.batch =
+        choose_batch(matrix, channel_sums(&matrix->problem) * matrix->column_channels > 16 ? 2 : INT_MAX);
     schedule.blocks_per_processor = (int)larger_of(PROCESSOR_THREADS / schedule.threads, 1);
     schedule.shared_bytes +=
         schedule.threads / target->wave_size * channel_sums(&matrix->problem) * channel_bytes;
     int64_t blocks = target->processors * schedule.blocks_per_processor;
-    int64_t shared_bytes = choices[CHOICE_SHARED] ? choices[CHOICE_SHARED] * 1024 : target->shared_bytes;
+    int64_t shared_bytes =
+        target->shared_bytes - (choices[CHOICE_CACHING] == CACHE_ROOMY_L1 ? L1_ROOM_BYTES : 0);
     int64_t budget = (shared_bytes + RESERVED_SHARED_BYTES) / schedule.blocks_per_processor -
                      (schedule.blocks_per_processor > 1 ? 2 : 1) * RESERVED_SHARED_BYTES;
     int64_t step_bytes = schedule.threads * kept_run_bytes(matrix);
     int64_t room = larger_of((budget - schedule.shared_bytes) / step_bytes, 0);
     if (schedule.scheme == MULTI_BLOCK) {
         form_teams(&schedule, block_steps, room * depth / 100, blocks);
+    } else if (schedule.scheme == CLUSTER) {
+        schedule.parts = depth;
     } else {
-        schedule.parts = schedule.scheme == CLUSTER ? depth : 1;
-        schedule.teams = smaller_of(schedule.slices, larger_of(blocks / schedule.parts, 1));
+        schedule.parts = 1;
+        schedule.teams = smaller_of(schedule.slices, blocks);
     }
     schedule.steps = divide_up(block_steps, schedule.parts);
     schedule.kept_steps = smaller_of(schedule.steps, room);
@@ -126,27 +129,26 @@ typedef struct {
     const target_t *target;
 } offers_t;
 
-static void offer_tweaked(const offers_t *offers, scheme_t scheme, int lanes, int threads, int depth,
-                          int shared, int hints, int prefetch) {
+static void offer_caching(const offers_t *offers, scheme_t scheme, int lanes, int threads, int depth,
+                          caching_t caching) {
     static const char *const names[] = {"one_pass", "single_block", "multi_block", "cluster"};
     static const char *const depth_names[] = {"rows", NULL, "fill", "blocks"};
+    static const char *const caching_names[] = {"", ",l1", ",streaming", ",prefetch"};
     while (lanes > MAX_LANES || lanes / 2 >= offers->matrix->columns)
         lanes /= 2;
-    const int choices[INSTANCE_CHOICES] = {scheme, lanes, threads, depth, shared, hints, prefetch};
+    const int choices[INSTANCE_CHOICES] = {scheme, lanes, threads, depth, caching};
     schedule_t schedule = make_schedule(choices, offers->matrix, offers->target);
-    char depth_text[40] = "";
-    int length = 0;
+    if (!fits(&schedule, offers->target) || (caching == CACHE_PREFETCH && schedule.teams == schedule.slices))
+        return;
+    char depth_text[16] = "";
     if (depth_names[scheme])
-        length += snprintf(depth_text, sizeof depth_text, ",%s=%d", depth_names[scheme], depth);
-    if (shared || hints || prefetch)
-        snprintf(depth_text + length, sizeof depth_text - length, ",x%d.%d.%d", shared, hints, prefetch);
-    if (fits(&schedule, offers->target))
-        instance_add(offers->list, &batchnorm_family, choices, "%s,lanes=%d,threads=%d%s", names[scheme],
-                     lanes, threads, depth_text);
+        snprintf(depth_text, sizeof depth_text, ",%s=%d", depth_names[scheme], depth);
+    instance_add(offers->list, &batchnorm_family, choices, "%s,lanes=%d,threads=%d%s%s", names[scheme], lanes,
+                 threads, depth_text, caching_names[caching]);
 }
 
 static void offer(const offers_t *offers, scheme_t scheme, int lanes, int threads, int depth) {
-    offer_tweaked(offers, scheme, lanes, threads, depth, 0, 0, 0);
+    offer_caching(offers, scheme, lanes, threads, depth, CACHE_PLAIN);
 }
 
 /* The lanes that make a slice this many bytes wide. Where runs lie along rows, a slice is one channel. */
@@ -175,7 +177,7 @@ static void offer_two_passes(const offers_t *offers, bool small) {
         offer(offers, SINGLE_BLOCK, lanes_for(matrix, 16), 256, 0);
         offer(offers, SINGLE_BLOCK, runs_cross_channels(matrix) ? lanes_for(matrix, 128) : 8, 256, 0);
     }
-    if (hopper && tensor_extent(&matrix->problem.tensors[SLOT_X]) < 80 << 20) {
+    if (hopper && tensor_extent(&matrix->problem.tensors[SLOT_X]) < 2 * offers->target->l2_bytes) {
         offer(offers, CLUSTER, lanes_for(matrix, 32), 256, 8);
         offer(offers, CLUSTER, lanes_for(matrix, 64), 256, 8);
         offer(offers, CLUSTER, lanes_for(matrix, small ? 16 : 64), 512, 8);
@@ -185,12 +187,9 @@ static void offer_two_passes(const offers_t *offers, bool small) {
         offer(offers, MULTI_BLOCK, lanes_for(matrix, 32), 512, 100);
         offer(offers, MULTI_BLOCK, lanes_for(matrix, 128), 256, 100);
         offer(offers, MULTI_BLOCK, lanes_for(matrix, 256), 512, 160);
-        for (int bytes = 64; bytes <= 128; bytes *= 2) {
-            offer_tweaked(offers, MULTI_BLOCK, lanes_for(matrix, bytes), 512, 100, 195, 0, 0);
-            offer_tweaked(offers, MULTI_BLOCK, lanes_for(matrix, bytes), 512, 100, 0, 1, 0);
-            offer_tweaked(offers, MULTI_BLOCK, lanes_for(matrix, bytes), 512, 100, 0, 0, 6);
-        }
-        offer_tweaked(offers, MULTI_BLOCK, lanes_for(matrix, 128), 512, 200, 163, 1, 0);
+        for (int bytes = 64; bytes <= 128; bytes *= 2)
+            for (caching_t caching = CACHE_ROOMY_L1; caching <= CACHE_PREFETCH; caching++)
+                offer_caching(offers, MULTI_BLOCK, lanes_for(matrix, bytes), 512, 100, caching);
     }
 }
 
@@ -312,8 +311,8 @@ static void plan(const instance_t *instance, const problem_t *problem, const tar
     describe_matrix(launch, &matrix);
     launch_define(launch, "CKD_THREADS", schedule.threads);
     launch_define(launch, "CKD_BATCH", schedule.batch);
-    launch_define(launch, "CKD_HINTS", instance->choices[CHOICE_HINTS]);
-    launch_define(launch, "CKD_PREFETCH", instance->choices[CHOICE_PREFETCH]);
+    launch_define(launch, "CKD_STREAMS", instance->choices[CHOICE_CACHING] == CACHE_STREAMING);
+    launch_define(launch, "CKD_PREFETCHES", instance->choices[CHOICE_CACHING] == CACHE_PREFETCH);
     if (!one_pass)
         plan_teams(launch, &schedule, &matrix, recipe);
 

@@ -45,7 +45,7 @@ static void offer(instance_list_t *list, const problem_t *problem, const target_
         choices[CHOICE_ROWS] = even_piece(rows, larger_of(wanted, shortest));
         schedule_t schedule = depthwise_schedule(choices, problem, target);
         if (depthwise_fits(&schedule, target))
-            instance_add(list, &depthwise_family, choices, "run=%d,strip=%d,ahead=%d,rows=%d,p%d",
+            instance_add(list, &depthwise_family, choices, "run=%d,strip=%d,ahead=%d,rows=%d,prefetch=%d",
                          choices[CHOICE_RUN], choices[CHOICE_STRIP], choices[CHOICE_AHEAD],
                          choices[CHOICE_ROWS], shape.prefetch);
     }
@@ -65,7 +65,8 @@ static void list_instances(const problem_t *problem, const target_t *target, ins
                            : problem->stride[WIDTH] > 1        ? strided
                                                                : small;
     for (; shape->run; shape++)
-        offer(list, problem, target, *shape);
+        if (!shape->prefetch || target->vendor == VENDOR_NVIDIA)
+            offer(list, problem, target, *shape);
 }
 
 static double estimate(const instance_t *instance, const problem_t *problem, const target_t *target) {
