@@ -8,7 +8,7 @@
 
 extern const family_t grouped_family;
 
-enum { MAX_OFFERS = 12, MAX_ROWS = 8, MAX_FMA_ROWS = 2, MAX_SLAB = 16, MAX_STAGES = 4, MAX_PLANES = 16 };
+enum { MAX_OFFERS = 12, MAX_SLAB = 16, MAX_STAGES = 4, MAX_PLANES = 16 };
 static const double slowest_offer = 1.5; /* over the cheapest */
 
 _Static_assert(sizeof(choices_t) == sizeof(int[INSTANCE_CHOICES]),
@@ -122,7 +122,7 @@ static void list_instances(const problem_t *problem, const target_t *target, ins
     const int64_t height = shape.windows[ALONG_H].positions;
     const int most_stages = target->vendor == VENDOR_NVIDIA ? MAX_STAGES : 2;
     choices_t choices = {0};
-    for (choices.rows = 1; choices.rows <= (shape.matrix_cores ? MAX_ROWS : MAX_FMA_ROWS); choices.rows++) {
+    for (choices.rows = 1; choices.rows <= shape.most_rows; choices.rows++) {
         if (choices.rows > 1 && divide_up(height, choices.rows) == divide_up(height, choices.rows - 1))
             continue;
         for (choices.wave_fragments = 1; choices.wave_fragments <= 2 - unit_fragments(&shape) % 2;

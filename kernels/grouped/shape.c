@@ -86,7 +86,10 @@ bool shape_of(const problem_t *problem, const target_t *target, shape_t *shape) 
                        .sum_registers = FRAGMENT_LINES * FRAGMENT_LINES / target->wave_size,
                        .spare_registers = spare_registers(problem, target),
                        .slices = problem->op == OP_BWD_WEIGHT ? problem->split_k : 0};
-    shape->operand_registers = !shape->matrix_cores ? 20 : strncmp(target->arch, "gfx11", 5) == 0 ? 8 : 4;
+    const bool gfx11 = strncmp(target->arch, "gfx11", 5) == 0;
+    shape->operand_registers = !shape->matrix_cores ? 20 : gfx11 ? 8 : 4;
+    /* Longer strips unroll into too much code with FMAs, and spill on gfx11. */
+    shape->most_rows = !shape->matrix_cores ? 2 : gfx11 ? 4 : 8;
     for (int axis = 0; axis < SPATIAL_AXES; axis++)
         if (!window_of(problem, axis, other, &shape->windows[axis]))
             return false;

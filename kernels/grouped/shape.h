@@ -30,6 +30,7 @@ typedef struct {
     bool matrix_cores;                    /* or else FMAs */
     int sum_registers, operand_registers; /* for one fragment */
     int spare_registers;                  /* for addresses and the epilogue */
+    int most_rows;                        /* of a strip */
     int slices;                           /* of the filter's gradient, if the problem fixes their number */
 } shape_t;
 
