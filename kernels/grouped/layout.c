@@ -81,7 +81,7 @@ static work_t lay_out_correlation(const shape_t *shape, const choices_t *choices
     const int stage_bytes = box_bytes(&layout->source_box, choices) + box_bytes(&layout->dy_box, choices);
     layout->waves = team_waves * teams;
     layout->shared_bytes =
-        (int)larger_of(ZERO_BYTES + choices->stages * stage_bytes, teams > 1 ? sum_bytes : 0);
+        (int)larger_of(ZERO_BYTES + choices->stages * stage_bytes, teams > 1 ? sum_bytes : ZERO_BYTES);
     layout->slabs = divide_up(shape->units, choices->slab) * shape->windows[ALONG_D].taps *
                     (across->taps / layout->block_taps);
 
@@ -103,7 +103,7 @@ static work_t lay_out_correlation(const shape_t *shape, const choices_t *choices
 static int resident_blocks(const layout_t *layout, const work_t *work, const target_t *target) {
     const int reserved = target->vendor == VENDOR_NVIDIA ? BLOCK_RESERVED_BYTES : 0;
     const int64_t registers = divide_up(layout->waves, SCHEDULERS) * round_up(work->registers, 8);
-    if (registers == 0 || layout->waves > MAX_WAVES || work->registers > THREAD_REGISTERS)
+    if (layout->waves > MAX_WAVES || work->registers > THREAD_REGISTERS)
         return 0;
     return (int)smaller_of(smaller_of(MAX_RESIDENT, SCHEDULER_REGISTERS / registers),
                            (target->shared_bytes + reserved) / (layout->shared_bytes + reserved));
