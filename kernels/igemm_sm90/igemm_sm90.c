@@ -38,11 +38,14 @@ static bool is_our_kind(const problem_t *problem, const target_t *target) {
 
 static void add_instance(instance_list_t *list, const tiling_t *tiling, const problem_t *problem) {
     static const char *const shares[] = {"", ",share=rows", ",share=columns"};
+    static const char *const merges[] = {"", ",merge=2", ",merge=4"};
     int choices[INSTANCE_CHOICES];
-    char split[24] = "";
+    char split[48] = "";
     memcpy(choices, tiling, sizeof choices);
     if (tiling->splits > 1)
-        snprintf(split, sizeof split, ",split=%d", tiling->splits);
+        snprintf(split, sizeof split, ",split=%d%s", tiling->splits, merges[merged_splits(tiling) / 2]);
+    if (tiling->options >> 4)
+        snprintf(split + strlen(split), 8, ",o%d", tiling->options >> 4);
     int depth =
         tiling->row_bytes / dtype_size(problem->tensors[problem->op == OP_FWD ? SLOT_X : SLOT_DY].type);
     instance_add(list, &igemm_sm90_family, choices, "%dx%dx%d,%dx%d%s%s%s%s", tile_rows(tiling),
@@ -53,9 +56,10 @@ static void add_instance(instance_list_t *list, const tiling_t *tiling, const pr
 
 /* The model is rough, so a tiling much like one already chosen counts as dearer than it is. */
 static double likeness(const tiling_t *a, const tiling_t *b) {
-    bool same_kind =
-        a->blocks == b->blocks && a->row_teams == b->row_teams && a->column_teams == b->column_teams &&
-        (a->options & OPTION_HALO) == (b->options & OPTION_HALO) && (a->splits > 1) == (b->splits > 1);
+    bool same_kind = a->blocks == b->blocks && a->row_teams == b->row_teams &&
+                     a->column_teams == b->column_teams &&
+                     (a->options & OPTION_HALO) == (b->options & OPTION_HALO) &&
+                     (a->splits > 1) == (b->splits > 1) && merged_splits(a) == merged_splits(b);
     if (!same_kind)
         return 1;
     return a->columns == b->columns && a->shares == b->shares ? 1.1 : 1.04;
@@ -72,6 +76,17 @@ static void list(const problem_t *problem, const target_t *target, instance_list
             best = offers.items[i].cost < best->cost ? &offers.items[i] : best;
         tiling_t tiling = best->tiling;
         add_instance(instances, &tiling, problem);
+        static const int trials[] = {1, 4, 2, 3, 8, 12};
+        const int64_t *filter = problem->tensors[filter_slot(problem->op)].lengths;
+        for (int i = 0;
+             chosen < 8 && filter[AXIS_W] == 1 &&
+             problem->tensors[result_slot(problem->op)].type == DTYPE_F16 && !problem->epilogue.count &&
+             filter[AXIS_G] == 1 && i < (problem->op == OP_BWD_WEIGHT ? 2 : 6);
+             i++) {
+            tiling_t trial = tiling;
+            trial.options |= trials[i] << 4;
+            add_instance(instances, &trial, problem);
+        }
         *best = offers.items[--offers.count];
         for (int i = 0; i < offers.count; i++)
             offers.items[i].cost *= likeness(&offers.items[i].tiling, &tiling);

@@ -39,6 +39,8 @@ typedef struct {
     int filter_loads; /* a block's steps that load the filter: fewer than all, if it stays resident */
     int image_offset, image_bytes, image_boxes, box_pixels, filter_offset, positions_offset, barriers_offset;
     long long slice_stride;
+    unsigned long long policy, store_policy;
+    divisor_t starts;
     epilogue_params_t epilogue;
 } pixels_params_t;
 

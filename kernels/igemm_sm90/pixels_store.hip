@@ -100,7 +100,8 @@ struct storer_t {
             hopper::wait_until_boxes_are_read<buffers - 2>();
         meet();
         if (thread == 0)
-            hopper::store_box(params.result, ptx::shared_address(buffer), channel, group, pixel);
+            hopper::store_box(params.result, ptx::shared_address(buffer), channel, group, pixel,
+                              params.store_policy);
     }
 
     CKD_DEVICE void send_results(const char *buffer, int column, int block, int channels_left) const {

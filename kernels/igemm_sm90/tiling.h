@@ -13,7 +13,25 @@ typedef struct {
     int options;
 } tiling_t;
 
-enum { OPTION_HALO = 1, OPTION_RESIDENT = 2 };
+enum {
+    OPTION_HALO = 1,
+    OPTION_RESIDENT = 2,
+    OPTION_MERGE_2 = 4,
+    OPTION_MERGE_4 = 8,
+    OPTION_WIDE = 16,
+    OPTION_STAGGER = 32,
+    OPTION_STREAM = 64,
+    OPTION_FLUSH = 128
+};
+
+/* The splits that a cluster adds up in its shared memory. */
+static inline int merged_splits(const tiling_t *tiling) {
+    return tiling->options & OPTION_MERGE_4 ? 4 : tiling->options & OPTION_MERGE_2 ? 2 : 1;
+}
+
+static inline unsigned long long cache_policy(bool evict_first) {
+    return evict_first ? 0x12F0000000000000 : 0x1000000000000000;
+}
 
 static inline int tile_rows(const tiling_t *tiling) {
     return 64 * tiling->blocks * tiling->row_teams;

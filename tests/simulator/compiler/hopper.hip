@@ -54,7 +54,7 @@ inline void load_pixels(const landing_t &landing, const encoded_map_t &map, int 
                           rank > 2 ? reversed : nullptr);
 }
 
-inline void store_box(const encoded_map_t &map, u32_t address, int a, int b, int c) {
+inline void store_box(const encoded_map_t &map, u32_t address, int a, int b, int c, u64_t) {
     const int coordinates[] = {a, b, c};
     simulator_tensor_store(&map, address, 3, coordinates);
 }
