@@ -103,10 +103,6 @@ CKD_DEVICE void prefetch_map(const encoded_map_t &map) {
     asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
 }
 
-CKD_DEVICE void prefetch_to_l2(const void *address) {
-    asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
-}
-
 #define CKD_BULK_LOAD(rank, mode, coordinates, offsets, ...)                                                 \
     if (landing.to_both)                                                                                     \
         asm volatile(                                                                                        \

@@ -1,5 +1,6 @@
 // Takes a warpgroup's sums out. A thread holds pairs of pixels, and memory wants runs of channels, so they
 // pass through shared memory, in chunks of 64 channels by `chunk` pixels.
+#include "kernels/arch/cache.hip"
 #include "kernels/common/epilogue.hip"
 #include "kernels/igemm_sm90/pixels_tile.hip"
 
@@ -35,7 +36,7 @@ struct storer_t {
 #define CKD_PREFETCH(index, type, width, axes)                                                               \
     if (width > 1 && (axes >> epilogue::axis_w & 1))                                                         \
         for (int c = 0; c < smaller(channels_left, blocks * BLOCK_CHANNELS); c += 128 / sizeof(type))        \
-            hopper::prefetch_to_l2((const type *)params.epilogue.extras[index].data + position.t##index + c);
+            request_in_cache((const type *)params.epilogue.extras[index].data + position.t##index + c);
         CKD_EXTRAS(CKD_PREFETCH)
     }
 

@@ -15,7 +15,7 @@ enum {
     MAX_HALO = 32,
     GROUP_BYTES = 16,
     RUN = 4,
-    MAILBOX_BYTES = 8,
+
     MOST_MERGED_SUMS = 128
 };
 
@@ -90,8 +90,8 @@ static bool layout_of(const product_t *product, const tiling_t *tiling, layout_t
     layout->x_panel_pitch = (int)round_up(product->x_pixels, 8) * PANEL_ROW_BYTES;
     layout->stage_pitch =
         tile_rows(tiling) / BLOCK_CHANNELS * PANEL_BYTES + layout->x_panels * layout->x_panel_pitch;
-    layout->stages = (int)smaller_of(
-        (product->target->shared_bytes - BARRIER_BYTES - MAILBOX_BYTES) / layout->stage_pitch, MAX_STAGES);
+    layout->stages =
+        (int)smaller_of((product->target->shared_bytes - BARRIER_BYTES) / layout->stage_pitch, MAX_STAGES);
     if (tiling->shares != SHARES_NOTHING) {
         int64_t *paired = tiling->shares == SHARES_ROWS ? &layout->column_tiles : &layout->row_tiles;
         if (*paired % 2 != 0)
@@ -281,7 +281,7 @@ void weights_plan(const tiling_t *tiling, const problem_t *problem, const target
     epilogue_plan(launch, &params->epilogue, &epilogue);
     launch->threads = (tiling->row_teams * tiling->column_teams + 1) * WARPGROUP_THREADS;
     launch->grid[0] = layout.blocks;
-    launch->shared_bytes = layout.stages * layout.stage_pitch + BARRIER_BYTES + MAILBOX_BYTES;
+    launch->shared_bytes = layout.stages * layout.stage_pitch + BARRIER_BYTES;
 
     tensor_map_t map = window_map(&product.dy_window, &product.dy, PANEL_ROW_BYTES, STEP_PIXELS);
     map.l2_promotion_bytes = tiling->options & OPTION_WIDE ? 256 : 128;

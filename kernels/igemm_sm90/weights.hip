@@ -114,7 +114,7 @@ CKD_DEVICE bool owns(int run) {
 // Opening it also tells the cluster that this thread has finished with the ring, which the mail overwrites.
 CKD_DEVICE mailbox_t open_mailbox(const weights_params_t &params) {
     const mailbox_t mailbox{
-        (u64_t *)(shared_memory() + params.stages.value * params.stage_pitch + BARRIER_BYTES)};
+        (u64_t *)(shared_memory() + params.stages.value * params.stage_pitch + MAILBOX_OFFSET)};
     mailbox.open(run_count / merged * (merged - 1) * teams * WARPGROUP_THREADS * sizeof(run_t));
     mailbox.wait_until_all_open();
     return mailbox;
@@ -237,9 +237,9 @@ convolve_weights(CKD_PARAMS(with_aligned_maps_t<weights_params_t>) params) {
         hopper::prefetch_map(params.dy);
         hopper::prefetch_map(params.x);
     }
-    const ring_t ring =
-        open_ring(ptx::shared_address(shared_memory()) + params.stages.value * params.stage_pitch, teams,
-                  params.shares);
+    char *barriers = shared_memory() + params.stages.value * params.stage_pitch;
+    fetch_params(params.dy_walk, barriers);
+    const ring_t ring = open_ring(barriers, teams, params.shares);
     const int team = warpgroup_id();
     if (team == teams) {
         if constexpr (moves_registers)
