@@ -23,7 +23,7 @@ bool workspace_is_modest(const problem_t *problem, int64_t copied_bytes, int spl
 
 double stage_clocks(const tiling_t *tiling, int products, double stage_bytes, double loaded_bytes, int stages,
                     double active) {
-    const double shared_rate = 128, l2_rate = 6000, block_rate = 64, latency = 900; /* bytes and clocks */
+    const double shared_rate = 128, l2_rate = 7500, block_rate = 64, latency = 900; /* bytes and clocks */
     double count = products * tiling->blocks * tiling->row_teams * tiling->column_teams;
     double tensor = count * tiling->columns / 2;
     double shared = (count * 32 * (64 + tiling->columns) + stage_bytes / 2) / shared_rate;
