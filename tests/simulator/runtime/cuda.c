@@ -49,6 +49,37 @@ int cuDevicePrimaryCtxRelease_v2(int device) {
 int cuCtxSetCurrent(void *context) {
     return hipSuccess;
 }
+
+/* What a client needs to share its memory. Managed memory has no handle; one block of it is remembered. */
+static void *managed;
+
+int cuMemAllocManaged(void **address, size_t size, unsigned flags) {
+    const hipError_t error = hipMalloc(address, size);
+    managed = *address;
+    return error;
+}
+int cuIpcGetMemHandle(hipIpcMemHandle_t *handle, void *base) {
+    return base == managed ? hipErrorInvalidValue : hipIpcGetMemHandle(handle, base);
+}
+int cuIpcOpenMemHandle_v2(void **address, hipIpcMemHandle_t handle, unsigned flags) {
+    enum { LAZY_PEER_ACCESS = 1 };
+    return flags == LAZY_PEER_ACCESS ? hipIpcOpenMemHandle(address, handle, hipIpcMemLazyEnablePeerAccess)
+                                     : hipErrorInvalidValue;
+}
+int cuPointerGetAttribute(void *value, int attribute, void *address) {
+    enum { POINTER_DEVICE = 9 };
+    const hipError_t error = hipMemGetAddressRange(NULL, NULL, address);
+    if (error != hipSuccess || attribute != POINTER_DEVICE)
+        return hipErrorInvalidValue;
+    return hipGetDevice(value);
+}
+int cuCtxPushCurrent_v2(void *context) {
+    return hipSuccess;
+}
+int cuCtxPopCurrent_v2(void **context) {
+    return hipSuccess;
+}
+
 int cuFuncGetAttribute(int *value, int attribute, void *function) {
     *value = MAX_SHARED_BYTES;
     return hipSuccess;

@@ -1,0 +1,138 @@
+"""libckd, and the declarations of ckd.h that the package uses."""
+
+import ctypes
+import functools
+import os
+import shutil
+from ctypes import POINTER, c_bool, c_char, c_char_p, c_double, c_int, c_int64, c_size_t, c_uint32, c_void_p
+from pathlib import Path
+from typing import Any
+
+SONAME = "libckd.so.0"
+
+# In the order of ckd.h's enums.
+OPS = ("fwd", "bwd_data", "bwd_weight", "bn_train", "bn_infer", "bn_bwd")
+TYPES = (None, "f16", "bf16", "f32", "f64", "i8", "i32", "e4m3", "e5m2", "e4m3_fnuz", "e5m2_fnuz")
+SLOTS = (
+    *(operand + extra for operand in ("x", "w", "dy") for extra in ("", "1", "2", "3")),
+    *("y", "dx", "dw"),
+    *(f"d{index}" for index in range(8)),
+    *("amax", "sum", "sum_sq", "scale", "bias", "dscale", "dbias"),
+    *("mean", "inv_std", "running_mean", "running_var"),
+)
+STRIDED = 5
+WITH_SAVED_STATS, WITH_RUNNING_STATS = 8, 16
+
+
+class Error(RuntimeError):
+    """A call that libckd or the daemon refused. `status` is the protocol's name for why, like "invalid"."""
+
+    def __init__(self, message: str, status: str = "system") -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class CInfo(ctypes.Structure):
+    _fields_ = [
+        ("size", c_size_t),
+        ("release", c_char * 32),
+        ("driver", c_char * 16),
+        ("device", c_char * 128),
+        ("arch", c_char * 32),
+        ("uuid", c_char * 40),
+        ("runtime", c_char * 64),
+        ("db", c_char * 4096),
+        ("index", c_int64),
+        ("memory_bytes", c_int64),
+    ]
+
+
+class CRef(ctypes.Structure):
+    _fields_ = [("buffer", c_uint32), ("offset", c_int64)]
+
+
+class CTensor(ctypes.Structure):
+    _fields_ = [("type", c_int), ("layout", c_int), ("alignment", c_int64), ("strides", c_int64 * 6)]
+
+
+class CProblem(ctypes.Structure):
+    _fields_ = [
+        ("size", c_size_t),
+        *((name, c_int) for name in ("op", "type", "layout", "rank")),
+        ("batch", c_int64),
+        ("in_channels", c_int64),
+        ("input", c_int64 * 3),
+        ("out_channels", c_int64),
+        ("groups", c_int64),
+        *((name, c_int64 * 3) for name in ("filter", "stride", "dilation", "pad_left", "pad_right")),
+        ("output_pad", c_int64 * 3),
+        ("split_k", c_int),
+        *((name, c_bool) for name in ("transposed", "tf32", "per_activation", "biased_variance")),
+        ("with_", ctypes.c_uint64),
+        *((name, c_char_p) for name in ("epilogue", "reduce", "x_expr", "w_expr", "dy_expr")),
+        ("tensors", CTensor * len(SLOTS)),
+    ]
+
+
+class CArgs(ctypes.Structure):
+    _fields_ = [
+        ("size", c_size_t),
+        ("eps", c_double),
+        ("momentum", c_double),
+        ("s", c_double * 8),
+        ("tensors", CRef * len(SLOTS)),
+    ]
+
+
+PARAMETERS: dict[str, list[Any]] = {
+    "connect": [c_char_p, POINTER(c_void_p)],
+    "disconnect": [c_void_p],
+    "info": [c_void_p, POINTER(CInfo)],
+    "import": [c_void_p, c_void_p, POINTER(CRef)],
+    "alloc": [c_void_p, c_int64, POINTER(CRef)],
+    "write": [c_void_p, CRef, c_void_p, c_size_t],
+    "read": [c_void_p, c_void_p, CRef, c_size_t],
+    "release": [c_void_p, CRef],
+    "run_once": [c_void_p, POINTER(CProblem), POINTER(CArgs), c_void_p, c_void_p],
+}
+
+
+def find_daemon() -> str | None:
+    """The daemon that was built or installed with $CKD_LIBRARY, or else the one on the PATH."""
+    named = os.environ.get("CKD_LIBRARY")
+    prefixes = list(Path(named).resolve().parents)[1:3] if named else []
+    beside = (shutil.which("ckd", path=prefix / "bin") for prefix in prefixes)
+    return next(filter(None, beside), None) or shutil.which("ckd")
+
+
+def find_library() -> str:
+    if named := os.environ.get("CKD_LIBRARY"):
+        return named
+    if daemon := find_daemon():
+        prefix = Path(daemon).resolve().parents[1]
+        for folder in ("lib", "lib64"):
+            if (prefix / folder / SONAME).exists():
+                return str(prefix / folder / SONAME)
+    return SONAME
+
+
+@functools.cache
+def library() -> ctypes.CDLL:
+    try:
+        loaded = ctypes.CDLL(find_library())
+    except OSError as error:
+        raise Error(
+            f"cannot load libckd ({error}): install ckd, put its bin folder on the PATH, "
+            "or name the library in $CKD_LIBRARY"
+        ) from None
+    for name, parameters in PARAMETERS.items():
+        getattr(loaded, f"ckd_{name}").argtypes = parameters
+    loaded.ckd_error.restype = loaded.ckd_status_name.restype = c_char_p
+    loaded.ckd_disconnect.restype = None
+    return loaded
+
+
+def call(name: str, *arguments: Any) -> None:
+    ckd = library()
+    if status := getattr(ckd, f"ckd_{name}")(*arguments):
+        raise Error(ckd.ckd_error().decode(errors="replace"), ckd.ckd_status_name(status).decode())

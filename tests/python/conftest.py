@@ -1,0 +1,17 @@
+import os
+import sys
+
+import pytest
+from support.daemon import BUILD, ROOT
+
+PACKAGE = str(ROOT / "client/python")
+sys.path.insert(0, PACKAGE)
+os.environ.update(CKD_LIBRARY=str(BUILD / "lib/libckd.so.0"), PYTHONPATH=PACKAGE)
+
+
+@pytest.fixture
+def connected(shared_daemon):
+    import ckd
+
+    yield ckd.connect(shared_daemon.socket)
+    ckd.disconnect()
