@@ -269,7 +269,7 @@ CKD_DEVICE lane_t lane_of(const convolve_params_t &params, int wave_fragment) {
 }
 
 CKD_KERNEL(threads, CKD_RESIDENT_BLOCKS) grouped_convolve(CKD_PARAMS(convolve_params_t) given) {
-    const convolve_params_t &params = read_on_demand(given);
+    const convolve_params_t &params = params_of(given);
     const tiling_t &tiling = params.tiling;
     int worker = block_id();
     const int slab = peel(worker, tiling.slabs);

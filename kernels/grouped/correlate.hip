@@ -136,7 +136,7 @@ CKD_DEVICE void store_slice(const correlate_params_t &params, const share_t &sha
 }
 
 CKD_KERNEL(threads, CKD_RESIDENT_BLOCKS) grouped_correlate(CKD_PARAMS(correlate_params_t) given) {
-    const correlate_params_t &params = read_on_demand(given);
+    const correlate_params_t &params = params_of(given);
     constexpr int tap_parts = along_w::taps / CKD_BLOCK_TAPS;
     const tiling_t &tiling = params.tiling;
     const int team = wave_id() / team_waves, member = wave_id() % team_waves;

@@ -1,5 +1,6 @@
 #include "kernels/grouped/plan.h"
 
+#include "kernels/common/baked.h"
 #include "kernels/common/repack.h"
 #include "kernels/common/slices.h"
 
@@ -176,6 +177,7 @@ static void plan_convolution(const plan_t *plan) {
     if (packs)
         launch_bind(launch, &params->packed, packed);
     epilogue_plan(launch, &params->epilogue, &epilogue);
+    launch_bake(launch);
     launch->starts_early = packs && target_is_hopper(plan->target);
     epilogue_finish_reductions(plan->recipe, &epilogue);
 }
@@ -200,6 +202,7 @@ static void plan_correlation(const plan_t *plan) {
     bind_pixels(plan, launch, &params->dy, &dy);
     params->slice_stride = slices.stride;
     epilogue_plan(launch, &params->epilogue, &epilogue);
+    launch_bake(launch);
     slices_finish(plan->recipe, plan->problem, plan->target, &slices);
 }
 

@@ -3,6 +3,7 @@
 // pixels, so a row of the box is loaded once for all the filter's rows.
 #include "kernels/arch/matrix.hip"
 #include "kernels/arch/memory.hip"
+#include "kernels/common/baked.hip"
 #include "kernels/common/divisor.hip"
 #include "kernels/grouped/params.h"
 
