@@ -4,7 +4,7 @@
 
 #include "kernels/stem/shape.h"
 
-enum { MAX_OFFERS = 12 };
+enum { MAX_OFFERS = 16 };
 
 static const stem_kernel_t *kernel_of(const stem_t *stem) {
     static const stem_kernel_t *const kernels[FORM_COUNT] = {&stem_expand, &stem_contract, &stem_weight};
