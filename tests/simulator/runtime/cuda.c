@@ -59,12 +59,15 @@ int cuMemAllocManaged(void **address, size_t size, unsigned flags) {
     return error;
 }
 int cuIpcGetMemHandle(hipIpcMemHandle_t *handle, void *base) {
-    return base == managed ? hipErrorInvalidValue : hipIpcGetMemHandle(handle, base);
+    if (base == managed)
+        return hipErrorInvalidValue;
+    return hipIpcGetMemHandle(handle, base);
 }
 int cuIpcOpenMemHandle_v2(void **address, hipIpcMemHandle_t handle, unsigned flags) {
     enum { LAZY_PEER_ACCESS = 1 };
-    return flags == LAZY_PEER_ACCESS ? hipIpcOpenMemHandle(address, handle, hipIpcMemLazyEnablePeerAccess)
-                                     : hipErrorInvalidValue;
+    if (flags != LAZY_PEER_ACCESS)
+        return hipErrorInvalidValue;
+    return hipIpcOpenMemHandle(address, handle, hipIpcMemLazyEnablePeerAccess);
 }
 int cuPointerGetAttribute(void *value, int attribute, void *address) {
     enum { POINTER_DEVICE = 9 };
