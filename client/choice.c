@@ -163,7 +163,7 @@ ckd_status_t ckd_run_once(ckd_t *ckd, const ckd_problem_t *problem, const ckd_ar
 
 static bool is_of_kind(const ckd_problem_t *problem, bool conv) {
     return GIVEN(problem) && has_size(problem, "problem") &&
-           (op_is_conv((op_t)problem->op) == conv ||
+           ((conv ? op_is_conv : op_is_batchnorm)((op_t)problem->op) ||
             REFUSE(STATUS_INVALID, "problem.op: is not a %s", conv ? "convolution" : "batchnorm"));
 }
 

@@ -134,7 +134,17 @@ CKD_API void ckd_host_free(void *pointer);
 
 /* Problems. docs/protocol.md has the full rules, under the same names. */
 
-typedef enum { CKD_FWD, CKD_BWD_DATA, CKD_BWD_WEIGHT, CKD_BN_TRAIN, CKD_BN_INFER, CKD_BN_BWD } ckd_op_t;
+typedef enum {
+    CKD_FWD,
+    CKD_BWD_DATA,
+    CKD_BWD_WEIGHT,
+    CKD_BN_TRAIN,
+    CKD_BN_INFER,
+    CKD_BN_BWD,
+    CKD_MAX_POOL, /* run these three with ckd_run_once or a plan */
+    CKD_AVG_POOL,
+    CKD_ELEMENTWISE /* y is the epilogue, with x as acc */
+} ckd_op_t;
 
 typedef enum {
     CKD_DEFAULT_TYPE,
@@ -196,12 +206,13 @@ typedef struct {
     ckd_op_t op;
     ckd_type_t type;
     ckd_layout_t layout; /* CKD_NHWC by default */
-    int rank;            /* spatial axes: 1 to 3, or for batchnorm 0 to 3 */
+    int rank;            /* spatial axes: 1 to 3, or for batchnorm and elementwise 0 to 3 */
     int64_t batch;
     int64_t in_channels; /* of x, all groups together */
     int64_t input[3];    /* x's spatial lengths. Arrays have `rank` entries, outermost first. */
 
-    /* Convolution. A zero for groups, a stride or a dilation means 1. */
+    /* Convolution. A zero for groups, a stride or a dilation means 1. Pooling takes the filter, stride,
+     * dilation and pads; with no filter, its window is the whole image. */
     int64_t out_channels, groups;
     int64_t filter[3], stride[3], dilation[3], pad_left[3], pad_right[3];
     int64_t output_pad[3]; /* if transposed */
@@ -221,6 +232,8 @@ typedef struct {
     const char *x_expr, *w_expr, *dy_expr; /* such as "s0*x0 + x1", where x0 is x */
 
     ckd_tensor_t tensors[CKD_TENSORS];
+
+    bool exclude_padding; /* CKD_AVG_POOL: padding does not count in the divisor */
 } ckd_problem_t;
 
 /* Where the tensors are. Give those of the problem, and no others. */

@@ -14,7 +14,7 @@
 SLOT_LIST(SAME_SLOT)
 STATUS_LIST(SAME_STATUS)
 DTYPE_LIST(SAME_TYPE)
-SAME(CKD_BN_BWD, OP_BN_BWD)
+SAME(CKD_ELEMENTWISE, OP_ELEMENTWISE)
 SAME(CKD_CHANNEL, LAYOUT_CHANNEL)
 SAME(CKD_NEVER, POLICY_NEVER)
 SAME(CKD_NAMED, SOURCE_NAMED)
@@ -138,6 +138,7 @@ bool describe_problem(packer_t *packer, const char *key, const ckd_problem_t *gi
     pack_list(packer, "output_pad", problem.output_pad, problem.rank, 0);
     pack_flag(packer, "transposed", problem.transposed);
     pack_flag(packer, "tf32", problem.tf32);
+    pack_flag(packer, "exclude_padding", problem.exclude_padding);
     pack_flag(packer, "per_activation", problem.per_activation);
     pack_flag(packer, "biased_variance", problem.biased_variance);
     pack_expression(packer, "epilogue", problem.epilogue);

@@ -103,7 +103,8 @@ static bool may_be_in_place(const problem_t *problem, slot_t output, slot_t inpu
         return false;
     if (input >= SLOT_D0 && input <= SLOT_D7)
         return true;
-    return !op_is_conv(problem->op) && input == (problem->op == OP_BN_BWD ? SLOT_DY : SLOT_X);
+    bool pointwise = op_is_batchnorm(problem->op) || problem->op == OP_ELEMENTWISE;
+    return pointwise && input == (problem->op == OP_BN_BWD ? SLOT_DY : SLOT_X);
 }
 
 static bool check_output(const problem_t *problem, slot_t output, const uint64_t addresses[SLOT_COUNT],

@@ -12,7 +12,7 @@
 
 #define MAX_LENGTH INT32_MAX
 #define MAX_EXTENT (INT64_C(1) << 56)
-enum { MAX_SPLIT_K = 1024 };
+enum { MAX_SPLIT_K = 1024, MAX_PADDED_WINDOW = 1 << 16 };
 
 #define DTYPE_NAME(id, name, size) (size) ? (name) : NULL,
 static const char *const type_names[DTYPE_COUNT] = {DTYPE_LIST(DTYPE_NAME)};
@@ -44,6 +44,15 @@ static void read_spatial(fields_t *fields, const char *key, int rank, int64_t mi
     }
 }
 
+static void read_window(description_t *described, fields_t *fields, int rank) {
+    problem_t *problem = described->problem;
+    read_spatial(fields, "filter", rank, 1, described->filter);
+    read_spatial(fields, "stride", rank, 1, problem->stride);
+    read_spatial(fields, "dilation", rank, 1, problem->dilation);
+    read_spatial(fields, "pad_left", rank, 0, problem->pad_left);
+    read_spatial(fields, "pad_right", rank, 0, problem->pad_right);
+}
+
 static void read_conv(description_t *described, fields_t *fields) {
     problem_t *problem = described->problem;
     int rank = problem->spatial_rank;
@@ -51,11 +60,8 @@ static void read_conv(description_t *described, fields_t *fields) {
         field_fail(fields, "input", "a convolution needs 1 to 3 spatial lengths");
     described->out_channels = field_int(fields, field_required(fields, "out_channels"), 1, MAX_LENGTH, 1);
     described->groups = field_int(fields, "groups", 1, MAX_LENGTH, 1);
-    read_spatial(fields, field_required(fields, "filter"), rank, 1, described->filter);
-    read_spatial(fields, "stride", rank, 1, problem->stride);
-    read_spatial(fields, "dilation", rank, 1, problem->dilation);
-    read_spatial(fields, "pad_left", rank, 0, problem->pad_left);
-    read_spatial(fields, "pad_right", rank, 0, problem->pad_right);
+    field_required(fields, "filter");
+    read_window(described, fields, rank);
     read_spatial(fields, "output_pad", rank, 0, described->output_pad);
     problem->tf32 = field_bool(fields, "tf32", false);
     problem->split_k = (int)field_int(fields, "split_k", 0, MAX_SPLIT_K, 0);
@@ -72,6 +78,22 @@ static void read_batchnorm(description_t *described, fields_t *fields) {
     problem->biased_variance = field_bool(fields, "biased_variance", false);
     for (int axis = 0; axis < SPATIAL_AXES; axis++)
         problem->stride[axis] = problem->dilation[axis] = 1;
+}
+
+static void read_pooling(description_t *described, fields_t *fields) {
+    problem_t *problem = described->problem;
+    if (problem->op == OP_ELEMENTWISE) {
+        for (int axis = 0; axis < SPATIAL_AXES; axis++)
+            described->filter[axis] = problem->stride[axis] = problem->dilation[axis] = 1;
+        return;
+    }
+    if (problem->spatial_rank == 0)
+        field_fail(fields, "input", "pooling needs 1 to 3 spatial lengths");
+    read_window(described, fields, problem->spatial_rank);
+    if (!field_value(fields, "filter"))
+        memcpy(described->filter, described->input, sizeof described->filter);
+    if (problem->op == OP_AVG_POOL)
+        problem->exclude_padding = field_bool(fields, "exclude_padding", false);
 }
 
 static bool takes_expression(const problem_t *problem, const expr_t *expr) {
@@ -121,7 +143,10 @@ static bool read_description(description_t *described, const msgpack_object *map
     int rank = field_ints(&fields, "input", 1, MAX_LENGTH, described->input, SPATIAL_AXES);
     problem->spatial_rank = rank < 0 ? 0 : rank;
     read_spatial(&fields, "input", problem->spatial_rank, 1, described->input);
-    (op_is_conv(problem->op) ? read_conv : read_batchnorm)(described, &fields);
+    if (op_is_pooling(problem->op))
+        read_pooling(described, &fields);
+    else
+        (op_is_conv(problem->op) ? read_conv : read_batchnorm)(described, &fields);
     read_expressions(described, &fields);
 
     const msgpack_object *tensor_map = field_value(&fields, "tensors");
@@ -383,6 +408,27 @@ static bool add_batchnorm_tensors(description_t *described) {
            (!takes_sums || add_pair(described, SLOT_SUM, false, kept, DTYPE_F32, TYPE(F32)));
 }
 
+static bool add_pooling_tensors(description_t *described) {
+    problem_t *problem = described->problem;
+    int64_t x[AXES] = {1, described->batch, described->in_channels};
+    int64_t y[AXES] = {1, described->batch, described->in_channels};
+    double window = 1, image = 1;
+    for (int axis = 0; axis < SPATIAL_AXES; axis++) {
+        if (!conv_axis(described, axis, &x[AXIS_D + axis], &y[AXIS_D + axis]))
+            return false;
+        problem->window[axis] = described->filter[axis];
+        window *= (double)described->filter[axis];
+        image *= (double)described->input[axis];
+    }
+    /* Padding takes no memory, so nothing else would bound the work. */
+    if (window > MAX_LENGTH || (window > image && window > MAX_PADDED_WINDOW))
+        return FAIL(
+            described->failure, STATUS_LIMIT,
+            "problem.filter: a window may have 2^31 - 1 elements, or 65536 if it has more than the image");
+    return add_typed(described, SLOT_X, x, described->type, OPERAND_TYPES) &&
+           add_typed(described, SLOT_Y, y, described->type, RESULT_TYPES);
+}
+
 /* Adds the tensors that expressions name, and refuses any that is described but has no part. */
 static bool add_other_tensors(description_t *described) {
     problem_t *problem = described->problem;
@@ -418,8 +464,9 @@ bool problem_decode(const msgpack_object *map, problem_t *problem, failure_t *fa
     description_t described = {.problem = problem, .failure = failure};
     if (!read_description(&described, map))
         return false;
-    bool ok = op_is_conv(problem->op) ? set_conv_lengths(&described) && add_conv_tensors(&described)
-                                      : add_batchnorm_tensors(&described);
+    bool ok = op_is_conv(problem->op)      ? set_conv_lengths(&described) && add_conv_tensors(&described)
+              : op_is_pooling(problem->op) ? add_pooling_tensors(&described)
+                                           : add_batchnorm_tensors(&described);
     if (!ok || !add_other_tensors(&described))
         return false;
     problem->biased_variance &= problem_writes(problem, SLOT_RUNNING_VAR);

@@ -9,6 +9,15 @@ static void pack_spatial(packer_t *packer, const char *key, const problem_t *pro
     pack_ints(packer, key, values + SPATIAL_AXES - problem->spatial_rank, problem->spatial_rank);
 }
 
+static void pack_window(packer_t *packer, const problem_t *problem, const int64_t filter[SPATIAL_AXES],
+                        const int64_t pad_right[SPATIAL_AXES]) {
+    pack_spatial(packer, "filter", problem, filter);
+    pack_spatial(packer, "stride", problem, problem->stride);
+    pack_spatial(packer, "dilation", problem, problem->dilation);
+    pack_spatial(packer, "pad_left", problem, problem->pad_left);
+    pack_spatial(packer, "pad_right", problem, pad_right);
+}
+
 static void pack_conv(packer_t *packer, const problem_t *problem) {
     const int64_t *x = problem->tensors[input_slot(problem->op)].lengths;
     const int64_t *w = problem->tensors[filter_slot(problem->op)].lengths;
@@ -22,11 +31,7 @@ static void pack_conv(packer_t *packer, const problem_t *problem) {
     }
     pack_int(packer, "out_channels", w[AXIS_G] * (problem->transposed ? x : y)[AXIS_C]);
     pack_int(packer, "groups", w[AXIS_G]);
-    pack_spatial(packer, "filter", problem, w + AXIS_D);
-    pack_spatial(packer, "stride", problem, problem->stride);
-    pack_spatial(packer, "dilation", problem, problem->dilation);
-    pack_spatial(packer, "pad_left", problem, problem->pad_left);
-    pack_spatial(packer, "pad_right", problem, pad_right);
+    pack_window(packer, problem, w + AXIS_D, pad_right);
     if (problem->transposed)
         pack_spatial(packer, "output_pad", problem, output_pad);
     if (problem->split_k)
@@ -64,6 +69,9 @@ void problem_encode(packer_t *packer, const char *key, const problem_t *problem)
     pack_spatial(packer, "input", problem, x + AXIS_D);
     if (op_is_conv(op))
         pack_conv(packer, problem);
+    if (op == OP_MAX_POOL || op == OP_AVG_POOL)
+        pack_window(packer, problem, problem->window, problem->pad_right);
+    pack_flag(packer, "exclude_padding", problem->exclude_padding);
     pack_flag(packer, "per_activation", problem->per_activation);
     pack_flag(packer, "biased_variance", problem->biased_variance);
     for (int index = 0; index < PROBLEM_EXPRESSIONS; index++) {

@@ -38,9 +38,9 @@ static char *print_shape(char *out, const problem_t *problem, bool sized) {
         out += sprintf(out, " k%" PRId64, w[AXIS_G] * w[AXIS_N]);
     if (sized)
         out = print_spatial(out, " i", problem, x + AXIS_D);
-    if (!conv)
+    if (op_is_batchnorm(problem->op) || problem->op == OP_ELEMENTWISE)
         return out;
-    out = print_spatial(out, " f", problem, w + AXIS_D);
+    out = print_spatial(out, " f", problem, conv ? w + AXIS_D : problem->window);
     out = print_spatial(out, " s", problem, problem->stride);
     out = print_spatial(out, " d", problem, problem->dilation);
     out = print_spatial(out, " p", problem, problem->pad_left);
@@ -90,6 +90,7 @@ static char *print_key(const problem_t *problem, bool sized) {
     out = print_shape(out, problem, sized);
     if (problem->split_k)
         out += sprintf(out, " split_k=%d", problem->split_k);
+    out = stpcpy(out, problem->exclude_padding ? " exclude_padding" : "");
     out = stpcpy(out, problem->per_activation ? " per_activation" : "");
     out = stpcpy(out, problem->biased_variance ? " biased_variance" : "");
     for (slot_t slot = 0; slot < SLOT_COUNT; slot++)

@@ -2,7 +2,8 @@
 
 #define SLOT_NAME(id, name) name,
 const char *const slot_names[SLOT_COUNT] = {SLOT_LIST(SLOT_NAME)};
-const char *const op_names[OP_COUNT] = {"fwd", "bwd_data", "bwd_weight", "bn_train", "bn_infer", "bn_bwd"};
+const char *const op_names[OP_COUNT] = {"fwd",    "bwd_data", "bwd_weight", "bn_train",   "bn_infer",
+                                        "bn_bwd", "max_pool", "avg_pool",   "elementwise"};
 const char *const scalar_names[SCALAR_COUNT] = {"s0", "s1", "s2", "s3",  "s4",
                                                 "s5", "s6", "s7", "eps", "momentum"};
 const char *const policy_names[POLICY_COUNT] = {"wait", "background", "never"};

@@ -8,7 +8,18 @@
 #include "protocol/dtype.h"
 #include "protocol/expr.h"
 
-typedef enum { OP_FWD, OP_BWD_DATA, OP_BWD_WEIGHT, OP_BN_TRAIN, OP_BN_INFER, OP_BN_BWD, OP_COUNT } op_t;
+typedef enum {
+    OP_FWD,
+    OP_BWD_DATA,
+    OP_BWD_WEIGHT,
+    OP_BN_TRAIN,
+    OP_BN_INFER,
+    OP_BN_BWD,
+    OP_MAX_POOL,
+    OP_AVG_POOL,
+    OP_ELEMENTWISE,
+    OP_COUNT
+} op_t;
 
 /* Every tensor has six axes, and missing ones have length 1: a 1-D problem uses W, a 2-D one H and W.
  *     x, dx  (G, N, C, D, H, W)     w, dw  (G, K, C, Z, Y, X)     y, dy  (G, N, K, D, H, W)
@@ -54,22 +65,27 @@ enum { EXPR_SCALARS = 8, SCALAR_EPS = EXPR_SCALARS, SCALAR_MOMENTUM, SCALAR_COUN
  *   bn_train    x scale bias [running_mean running_var]        y [mean inv_std] [running_mean running_var]
  *   bn_infer    x scale bias running_mean running_var          y
  *   bn_bwd      x dy scale [mean inv_std]                      dx dscale dbias
+ *   max_pool, avg_pool and elementwise read x and write y, with G = 1. The last pools windows of one element.
  * A convolution's operands have one type (or are both fp8), which is not f64 or i32. Its sums are f32, or
- * i32 for i8. A D tensor may be the very same memory as the result; so may batchnorm's x and y, or dy and dx.
+ * i32 for i8. A D tensor may be the very same memory as the result; so may the x and y of batchnorm or
+ * elementwise, or batchnorm's dy and dx.
  */
 typedef struct {
     op_t op;
-    int spatial_rank; /* 1 to 3; batchnorm 0 to 3 */
+    int spatial_rank; /* 1 to 3; batchnorm and elementwise 0 to 3 */
     tensor_t tensors[SLOT_COUNT];
 
-    /* Convolution, in the order D, H, W. Kernels take the output's size from its tensor, not from pad_right,
-     * which a transposed problem's output padding can make negative. */
+    /* Convolution and pooling, in the order D, H, W. Kernels take the output's size from its tensor, not from
+     * pad_right, which a transposed problem's output padding can make negative. */
     int64_t stride[SPATIAL_AXES], dilation[SPATIAL_AXES], pad_left[SPATIAL_AXES], pad_right[SPATIAL_AXES];
     /* The client stated this as a transposed convolution, so its names for x and y, and for fwd and bwd_data,
      * mirror the ones here. Only names depend on it. */
     bool transposed;
     bool tf32;   /* f32 operands may be rounded to tf32 */
     int split_k; /* bwd_weight: the number of slices of the sum, or 0 for the tuner's choice */
+
+    int64_t window[SPATIAL_AXES]; /* pooling: its lengths, whose product is below 2^31 */
+    bool exclude_padding;         /* avg_pool divides by the number of elements that are inside x */
 
     bool per_activation;  /* batchnorm reduces N alone */
     bool biased_variance; /* running_var takes the biased variance, as in CK */
@@ -83,6 +99,19 @@ typedef struct {
 
 static inline bool op_is_conv(op_t op) {
     return op <= OP_BWD_WEIGHT;
+}
+
+static inline bool op_is_batchnorm(op_t op) {
+    return op >= OP_BN_TRAIN && op <= OP_BN_BWD;
+}
+
+/* Elementwise included. */
+static inline bool op_is_pooling(op_t op) {
+    return op >= OP_MAX_POOL && op <= OP_ELEMENTWISE;
+}
+
+static inline int64_t window_elements(const problem_t *problem) {
+    return problem->window[0] * problem->window[1] * problem->window[2];
 }
 
 static inline bool problem_has(const problem_t *problem, slot_t slot) {

@@ -20,7 +20,9 @@ bool problem_reads(const problem_t *problem, slot_t slot) {
 double problem_flops(const problem_t *problem) {
     static const int batchnorm_flops[OP_COUNT] = {[OP_BN_TRAIN] = 5, [OP_BN_INFER] = 2, [OP_BN_BWD] = 8};
     double outputs = (double)tensor_elements(&problem->tensors[output_slot(problem->op)]);
-    if (!op_is_conv(problem->op))
+    if (op_is_pooling(problem->op))
+        return (double)window_elements(problem) * outputs;
+    if (op_is_batchnorm(problem->op))
         return batchnorm_flops[problem->op] * outputs;
     const int64_t *filter = problem->tensors[filter_slot(problem->op)].lengths;
     return 2 * outputs * (double)(filter[AXIS_C] * filter[AXIS_D] * filter[AXIS_H] * filter[AXIS_W]);

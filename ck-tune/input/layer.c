@@ -19,7 +19,7 @@ bool passes_parse(const char *list, unsigned *passes, failure_t *failure) {
     do {
         size_t length = strcspn(list, ",");
         unsigned named = length == 3 && strncmp(list, "all", 3) == 0 ? CONV_PASSES | BATCHNORM_PASSES : 0;
-        for (int op = 0; op < OP_COUNT; op++)
+        for (int op = 0; op <= OP_BN_BWD; op++)
             if (strlen(op_names[op]) == length && strncmp(list, op_names[op], length) == 0)
                 named = 1U << op;
         if (!named)

@@ -209,7 +209,7 @@ static void offer_two_passes(const offers_t *offers, bool small) {
 
 static void list_instances(const problem_t *problem, const target_t *target, instance_list_t *list) {
     enum { SMALL_BYTES = 4 << 20 };
-    if (target->vendor == VENDOR_HOST || op_is_conv(problem->op))
+    if (target->vendor == VENDOR_HOST || !op_is_batchnorm(problem->op))
         return;
     matrix_t matrix = matrix_of(problem);
     offers_t offers = {list, &matrix, target};

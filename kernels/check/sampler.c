@@ -127,7 +127,7 @@ static int64_t affordable(double budget, double each, int64_t fewest, int64_t mo
     return (int64_t)fmin(fmax(budget / each, (double)fewest), (double)most);
 }
 
-static void choose_for_convolution(sampler_t *sampler, sample_budget_t budget) {
+static void choose_for_windows(sampler_t *sampler, sample_budget_t budget) {
     const problem_t *problem = sampler->problem;
     bool expressions = problem->x_expr.count + problem->w_expr.count + problem->dy_expr.count > 0;
     double each =
@@ -172,10 +172,10 @@ static void choose_for_batchnorm(sampler_t *sampler, sample_budget_t budget) {
 bool samples_choose(const problem_t *problem, sample_budget_t budget, uint64_t seed, sample_list_t *list) {
     *list = (sample_list_t){.complete = true};
     sampler_t sampler = {problem, &problem->tensors[result_slot(problem->op)], list, .state = seed};
-    if (op_is_conv(problem->op))
-        choose_for_convolution(&sampler, budget);
-    else
+    if (op_is_batchnorm(problem->op))
         choose_for_batchnorm(&sampler, budget);
+    else
+        choose_for_windows(&sampler, budget);
     if (sampler.out_of_memory) {
         free(list->items);
         *list = (sample_list_t){0};

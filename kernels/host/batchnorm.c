@@ -227,7 +227,7 @@ static batchnorm_t describe(const instance_t *instance, const problem_t *problem
 
 static void list_instances(const problem_t *problem, const target_t *target, instance_list_t *list) {
     static const int part_counts[] = {1, 16};
-    if (target->vendor != VENDOR_HOST || op_is_conv(problem->op))
+    if (target->vendor != VENDOR_HOST || !op_is_batchnorm(problem->op))
         return;
     for (size_t i = 0; i < sizeof part_counts / sizeof *part_counts; i++)
         instance_add(list, &host_batchnorm_family, (int[INSTANCE_CHOICES]){part_counts[i]}, "%s,parts=%d",

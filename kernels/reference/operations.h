@@ -14,6 +14,7 @@ typedef struct {
 
 void reference_convolution(const reference_t *reference, sample_t *samples, int64_t count);
 void reference_batchnorm(const reference_t *reference, sample_t *samples, int64_t count);
+void reference_pooling(const reference_t *reference, sample_t *samples, int64_t count);
 
 double read_element(const reference_t *reference, slot_t slot, const int32_t at[AXES]);
 

@@ -77,6 +77,8 @@ void reference_compute(const problem_t *problem, const reference_inputs_t *input
     reference_t reference = {problem, inputs, threads};
     if (op_is_conv(problem->op))
         reference_convolution(&reference, samples, count);
+    else if (op_is_pooling(problem->op))
+        reference_pooling(&reference, samples, count);
     else
         reference_batchnorm(&reference, samples, count);
 }
@@ -88,6 +90,8 @@ static int64_t positions(const tensor_t *tensor) {
 int64_t reference_sum_length(const problem_t *problem) {
     const tensor_t *filter = &problem->tensors[filter_slot(problem->op)];
     const tensor_t *output = &problem->tensors[output_slot(problem->op)];
+    if (op_is_pooling(problem->op))
+        return window_elements(problem);
     switch (problem->op) {
     case OP_FWD:
         return filter->lengths[AXIS_C] * positions(filter);

@@ -60,6 +60,11 @@ static void draw_problem(ckd_problem_t *p) {
         p->input[axis] = length();
     if (op_is_conv((op_t)p->op))
         draw_conv(p);
+    if (p->op == CKD_MAX_POOL || p->op == CKD_AVG_POOL) {
+        draw_conv(p);
+        p->out_channels = p->groups = p->split_k = 0;
+        p->exclude_padding = flags & 16;
+    }
     p->with = byte() % 32;
     const char **texts[] = {&p->epilogue, &p->reduce, &p->x_expr, &p->w_expr, &p->dy_expr};
     for (size_t i = 0; i < sizeof texts / sizeof *texts; i++)

@@ -42,4 +42,5 @@ def test_instances_match_the_reference(simulated, family, problem):
 def test_every_family_has_cases():
     lines = (ROOT / "kernels/families.def").read_text().splitlines()
     families = {line[len("FAMILY(") : -1] for line in lines if line.startswith("FAMILY(")}
-    assert {name for name in families if not name.startswith("host")} <= set(FAMILIES)
+    # No command line states a pooling problem, so tests/pooling has those.
+    assert {name for name in families if not name.startswith("host")} <= {*FAMILIES, "pool"}

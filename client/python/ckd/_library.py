@@ -11,7 +11,17 @@ from typing import Any
 SONAME = "libckd.so.0"
 
 # In the order of ckd.h's enums.
-OPS = ("fwd", "bwd_data", "bwd_weight", "bn_train", "bn_infer", "bn_bwd")
+OPS = (
+    "fwd",
+    "bwd_data",
+    "bwd_weight",
+    "bn_train",
+    "bn_infer",
+    "bn_bwd",
+    "max_pool",
+    "avg_pool",
+    "elementwise",
+)
 TYPES = (None, "f16", "bf16", "f32", "f64", "i8", "i32", "e4m3", "e5m2", "e4m3_fnuz", "e5m2_fnuz")
 SLOTS = (
     *(operand + extra for operand in ("x", "w", "dy") for extra in ("", "1", "2", "3")),
@@ -71,6 +81,7 @@ class CProblem(ctypes.Structure):
         ("with_", ctypes.c_uint64),
         *((name, c_char_p) for name in ("epilogue", "reduce", "x_expr", "w_expr", "dy_expr")),
         ("tensors", CTensor * len(SLOTS)),
+        ("exclude_padding", c_bool),
     ]
 
 
