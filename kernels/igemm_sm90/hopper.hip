@@ -8,7 +8,7 @@ namespace hopper {
 struct landing_t {
     u32_t address, barrier;
     bool to_both;
-    u64_t policy = 0x1000000000000000;
+    u64_t policy = NORMAL_POLICY;
 };
 
 // For a map of rank 2, `image` is the row.

@@ -303,10 +303,10 @@ static void fill_params(pixels_params_t *params, const product_t *product, const
     params->work_count = (int)layout->work_count;
     params->inner_phases = make_divisor(layout->inner_phases);
     params->shares = tiling->shares;
-    params->policy = cache_policy(tiling->options & OPTION_STREAM);
+    params->policy = cache_policy(tiling->options & OPTION_DROP);
     params->store_policy = cache_policy(tiling->options & OPTION_FLUSH);
     params->starts =
-        make_divisor(tiling->options & OPTION_STAGGER && tiling->splits == 1 ? layout->depth_steps : 1);
+        make_divisor(tiling->options & OPTION_SKEW && tiling->splits == 1 ? layout->depth_steps : 1);
     params->channels = (int)product->result->lengths[AXIS_C];
     params->images = (int)product->result->lengths[AXIS_N];
     params->group_depth = (int)product->image.strides[AXIS_G];

@@ -13,6 +13,10 @@ enum {
     BARRIER_BYTES = SINK_OFFSET + 8
 };
 
+/* What createpolicy gives for the L2 cache. */
+#define NORMAL_POLICY 0x1000000000000000ull
+#define EVICT_FIRST_POLICY 0x12F0000000000000ull
+
 /* The operand that the two blocks of a cluster have in common. Each loads half of it, for both. */
 enum { SHARES_NOTHING, SHARES_ROWS, SHARES_COLUMNS };
 

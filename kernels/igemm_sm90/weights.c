@@ -274,7 +274,7 @@ void weights_plan(const tiling_t *tiling, const problem_t *problem, const target
     print_wgmma(launch, tiling->columns, product.dy.type, product.x.type, true, true);
     launch_define(launch, "CKD_SPAN", product.span);
     launch_define(launch, "CKD_MERGED", merged_splits(tiling));
-    params->policy = cache_policy(tiling->options & OPTION_STREAM);
+    params->policy = cache_policy(tiling->options & OPTION_DROP);
     launch_define(launch, "CKD_WHOLE_RUNS", has_slices(problem, tiling) || product.dw[AXIS_C] % RUN == 0);
     fill_params(params, &product, tiling, &layout);
     params->slice_stride = slices.stride;
