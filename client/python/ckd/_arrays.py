@@ -40,6 +40,12 @@ class Layout(NamedTuple):
         steps = [stride for length, stride in spatial if length > 1]
         return bool(steps) and self.shape[1] > 1 and self.strides[1] < min(steps)
 
+    def with_unit_axes(self, shape: Sequence[int]) -> "Layout":
+        """The same elements, in a shape that differs only by axes of length 1."""
+        kept = (stride for length, stride in zip(self.shape, self.strides, strict=True) if length != 1)
+        strides = tuple(0 if length == 1 else next(kept) for length in shape)
+        return self._replace(shape=tuple(shape), strides=strides)
+
     def broadcast(self, shape: Sequence[int], name: str) -> "Layout":
         missing = len(shape) - len(self.shape)
         lengths, strides = (1,) * missing + self.shape, (0,) * missing + self.strides

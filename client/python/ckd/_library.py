@@ -31,6 +31,7 @@ SLOTS = (
     *("mean", "inv_std", "running_mean", "running_var"),
 )
 STRIDED = 5
+OVERLAP = 1
 WITH_SAVED_STATS, WITH_RUNNING_STATS = 8, 16
 
 
@@ -95,6 +96,10 @@ class CArgs(ctypes.Structure):
     ]
 
 
+class CStep(ctypes.Structure):
+    _fields_ = [("plan", c_uint32), ("args", POINTER(CArgs))]
+
+
 PARAMETERS: dict[str, list[Any]] = {
     "connect": [c_char_p, POINTER(c_void_p)],
     "disconnect": [c_void_p],
@@ -104,6 +109,12 @@ PARAMETERS: dict[str, list[Any]] = {
     "write": [c_void_p, CRef, c_void_p, c_size_t],
     "read": [c_void_p, c_void_p, CRef, c_size_t],
     "release": [c_void_p, CRef],
+    "prefetch": [c_void_p, POINTER(CProblem), c_void_p],
+    "plan": [c_void_p, POINTER(CProblem), c_void_p, c_void_p, POINTER(c_uint32), c_void_p],
+    "release_plan": [c_void_p, c_uint32],
+    "sequence": [c_void_p, POINTER(CStep), c_int, ctypes.c_uint, POINTER(c_uint32)],
+    "bind_step": [c_void_p, c_uint32, c_int, POINTER(CArgs)],
+    "run": [c_void_p, c_uint32, c_void_p, c_void_p],
     "run_once": [c_void_p, POINTER(CProblem), POINTER(CArgs), c_void_p, c_void_p],
 }
 

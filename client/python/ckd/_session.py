@@ -62,6 +62,11 @@ _lock = threading.RLock()
 _session: Session | None = None
 
 
+def lock() -> contextlib.AbstractContextManager[bool]:
+    """Held for every call on a connection."""
+    return _lock
+
+
 @contextlib.contextmanager
 def session() -> Iterator[Session]:
     """The connection, made at its first use, for this thread alone."""

@@ -1,0 +1,135 @@
+#!/usr/bin/env python3
+"""Trains a small residual network on Fashion-MNIST twice, through ckd and with PyTorch alone, from the same
+weights and batches. Then ckd's network classifies the test set through the compile backend.
+
+The data are in Debian's package dataset-fashion-mnist."""
+
+import argparse
+import contextlib
+import copy
+import gzip
+import json
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+import ckd
+import ckd.torch
+import numpy as np
+import torch
+from torch import nn
+
+Data = tuple[torch.Tensor, torch.Tensor]
+
+SIDE, CLASSES = 28, 10
+IMAGES_HEADER, LABELS_HEADER = 16, 8
+
+
+def layer(inputs: int, outputs: int, size: int = 3, stride: int = 1) -> nn.Module:
+    return nn.Sequential(
+        nn.Conv2d(inputs, outputs, size, stride, size // 2, bias=False), nn.BatchNorm2d(outputs)
+    )
+
+
+class Block(nn.Module):
+    """Halves the image, and doubles the channels."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.main = nn.Sequential(layer(width, 2 * width, stride=2), nn.ReLU(), layer(2 * width, 2 * width))
+        self.shortcut = layer(width, 2 * width, size=1, stride=2)
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return torch.relu(self.main(x) + self.shortcut(x))
+
+
+def network(width: int) -> nn.Module:
+    head = nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(4 * width, CLASSES)
+    return nn.Sequential(layer(1, width), nn.ReLU(), Block(width), Block(2 * width), *head)
+
+
+def load(folder: Path, part: str, limit: int | None, device: str) -> Data:
+    def read(name: str, header: int, size: int) -> torch.Tensor:
+        with gzip.open(folder / f"{part}-{name}-ubyte.gz") as file:
+            data = file.read(header + limit * size if limit else -1)
+        return torch.tensor(np.frombuffer(data, np.uint8, offset=header), device=device)
+
+    images = read("images-idx3", IMAGES_HEADER, SIDE * SIDE).view(-1, 1, SIDE, SIDE)
+    return images / 127.5 - 1, read("labels-idx1", LABELS_HEADER, 1).long()
+
+
+def train(model: nn.Module, data: Data, layers: Any, options: argparse.Namespace) -> dict[str, Any]:
+    images, labels = data
+    shuffler, steps = torch.Generator().manual_seed(options.seed), len(labels) // options.batch
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1, momentum=0.9, weight_decay=5e-4)
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 0.2, total_steps=options.epochs * steps)
+    losses, seconds = [], []
+    for _ in range(options.epochs):
+        for batch in torch.randperm(len(labels), generator=shuffler).split(options.batch)[:steps]:
+            start = time.perf_counter()
+            with layers:
+                loss = nn.functional.cross_entropy(model(images[batch]), labels[batch])
+            optimizer.zero_grad()
+            loss.backward()
+            optimizer.step()
+            schedule.step()
+            losses.append(loss.item())
+            seconds.append(time.perf_counter() - start)
+    model.eval()
+    return {"losses": losses, "step_ms": 1e3 * float(np.median(seconds))}
+
+
+@torch.no_grad()
+def accuracy(model: Any, data: Data) -> float:
+    images, labels = data
+    guesses = torch.cat([model(batch).argmax(1) for batch in images.split(500)])
+    return 100 * int((guesses == labels).sum()) / len(labels)
+
+
+def positive(text: str) -> int:
+    if int(text) < 1:
+        raise ValueError(text)
+    return int(text)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", type=Path, default=Path("/usr/share/datasets/fashion-mnist"))
+    parser.add_argument("--epochs", type=positive, default=4)
+    parser.add_argument("--batch", type=positive, default=250)
+    parser.add_argument("--width", type=positive, default=32, help="the first layer's channels")
+    parser.add_argument("--images", type=positive, help="use only this many of each set")
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--json", action="store_true", help="print one object, with every step's loss")
+    options = parser.parse_args()
+
+    device = "cpu" if ckd.info().driver == "host" else "cuda"
+    try:
+        training, test = (load(options.data, part, options.images, device) for part in ("train", "t10k"))
+    except (OSError, EOFError) as error:
+        sys.exit(f"{error}\nInstall dataset-fashion-mnist, or give --data.")
+    if options.batch > len(training[1]):
+        parser.error("--batch is more than the number of images")
+    torch.backends.cudnn.allow_tf32 = False  # so that both sides compute in f32
+    torch.manual_seed(options.seed)
+    theirs = network(options.width).to(device, memory_format=torch.channels_last)
+    ours = copy.deepcopy(theirs)
+    results = {
+        "ckd": train(ours, training, ckd.torch.Layers(), options),
+        "pytorch": train(theirs, training, contextlib.nullcontext(), options),
+    }
+    results["ckd"]["accuracy"] = accuracy(torch.compile(ours, backend="ckd"), test)
+    results["pytorch"]["accuracy"] = accuracy(theirs, test)
+    if options.json:
+        print(json.dumps({**results, "report": ckd.torch.report()}))
+        return
+    print(f"On {ckd.info().device}:\n{ckd.torch.report()}")
+    for name, result in results.items():
+        print(
+            f"{name:8} {result['accuracy']:.2f}% of the test set, {result['step_ms']:.2f} ms a training step"
+        )
+
+
+if __name__ == "__main__":
+    main()
