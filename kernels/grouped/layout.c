@@ -131,22 +131,18 @@ static double predict(const shape_t *shape, const choices_t *choices, const layo
                                (shape->matrix_cores ? product_cycles : fma_product_cycles);
     const double loading =
         waves * work->loads * load_cycles + (double)together * work->copied_bytes / shared_bytes_per_cycle;
-    const double exposed = fmin(1, 0.25 + 1.5 / waves);
+    const double exposed = fmin(1, 3 / waves);
     const double copies = work->copied_bytes / (PIECE_BYTES * target->wave_size * layout->waves);
     const double issuing = waves / SCHEDULERS *
                            (2 * work->products + work->loads + work->jobs * job_instructions +
                             (copies + work->stores) * access_instructions);
     const double computing =
         overlapped(overlapped(multiplying, loading, exposed), issuing, exposed) + work->jobs * job_cycles;
-    /* The longer a wave takes over its stores, the further apart in time the sectors of a line arrive. */
-    const double scattered =
-        1 + 0.08 * fmax(0, 128.0 / work->run_bytes - 1) +
-        0.008 * work->stores * work->stored_bytes / (work->stored_bytes + work->copied_bytes);
+    const double scattered = 1 + 0.08 * fmax(0, 128.0 / work->run_bytes - 1);
     const double moving = (double)together * (work->copied_bytes + work->stored_bytes) / l2_bytes_per_cycle;
     const double memory = shape->bytes * scattered / target->bytes_per_us * cycles_per_us / (rounds * tiles);
     const double ahead = (double)(together * (choices->stages - 1));
-    const double tile =
-        overlapped(computing, overlapped(moving * scattered, memory, 0.1), 0.1 + 0.05 / ahead);
+    const double tile = overlapped(computing, fmax(moving * scattered, memory), 0.1 + 0.1 / ahead);
     const double ends =
         fmin(computing, memory) / work->jobs + (double)together * work->once_bytes / l2_bytes_per_cycle;
     return (start_cycles + rounds * (tiles * tile + ends)) / cycles_per_us;
