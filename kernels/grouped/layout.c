@@ -68,11 +68,17 @@ static work_t lay_out_convolution(const shape_t *shape, const choices_t *choices
                      (down->taps * fragments + 3) * shape->operand_registers + shape->spare_registers};
 }
 
-static work_t lay_out_correlation(const shape_t *shape, const choices_t *choices, layout_t *layout) {
+static work_t lay_out_correlation(const shape_t *shape, const choices_t *choices, const target_t *target,
+                                  layout_t *layout) {
     const window_t *down = &shape->windows[ALONG_H], *across = &shape->windows[ALONG_W];
     const int fragments = choices->wave_fragments, teams = choices->split,
               fragment_pieces = shape->element_size;
-    layout->block_taps = down->taps * across->taps * fragments <= MAX_TAP_SUMS ? across->taps : 1;
+    /* A block sums all the filter's columns if registers, and in the end shared memory, can hold them. */
+    const int taps = down->taps * across->taps,
+              unit_weights = shape->unit_groups * shape->other_channels * shape->source_channels * taps;
+    const bool whole =
+        taps * fragments <= MAX_TAP_SUMS && unit_weights * (int)sizeof(float) < target->shared_bytes * 7 / 8;
+    layout->block_taps = whole ? across->taps : 1;
     layout->source_box = box_of(shape, choices, shape->source_channels, layout->unit_steps * fragment_pieces,
                                 choices->slab, layout->block_taps);
     layout->dy_box = box_of(shape, choices, shape->other_channels, layout->unit_fragments * fragment_pieces,
@@ -150,7 +156,7 @@ static double predict(const shape_t *shape, const choices_t *choices, const layo
 
 bool layout_of(const shape_t *shape, const choices_t *choices, const target_t *target, layout_t *layout) {
     *layout = (layout_t){.unit_fragments = unit_fragments(shape), .unit_steps = unit_steps(shape)};
-    const work_t work = shape->op == OP_BWD_WEIGHT ? lay_out_correlation(shape, choices, layout)
+    const work_t work = shape->op == OP_BWD_WEIGHT ? lay_out_correlation(shape, choices, target, layout)
                                                    : lay_out_convolution(shape, choices, layout);
     layout->resident_blocks = resident_blocks(layout, &work, target);
     if (layout->resident_blocks == 0)
