@@ -6,8 +6,7 @@
 #include "kernels/target.h"
 #include "protocol/problem.h"
 
-/* A thread's channels; its columns of y or dy; the steps whose loads are in flight; its rows of y or dy; and
- * how many steps beyond its loads it asks the cache for. */
+/* The strip counts columns of y or dy. */
 enum { CHOICE_RUN, CHOICE_STRIP, CHOICE_AHEAD, CHOICE_ROWS, CHOICE_PREFETCH };
 
 enum { DEPTH, HEIGHT, WIDTH };

@@ -207,9 +207,9 @@ CKD_DEVICE void finish_strip(const convolve_params_t &params, const wave_sums_t 
                     sums.of[pixel / along_w::phases][pixel % along_w::phases][index / columns::per_fragment]
                            [columns::sum_of(line, index % columns::per_fragment)];
             }
-            store_results(params.epilogue, positions[pixel - first],
-                          epilogue::evaluate(params.epilogue, values, extras[pixel - first],
-                                             lane.reductions[run_index]));
+            epilogue::store(params.epilogue, positions[pixel - first],
+                            epilogue::evaluate(params.epilogue, values, extras[pixel - first],
+                                               lane.reductions[run_index]));
         }
     }
 }
@@ -269,7 +269,7 @@ CKD_DEVICE lane_t lane_of(const convolve_params_t &params, int wave_fragment) {
 }
 
 CKD_KERNEL(threads, CKD_RESIDENT_BLOCKS) grouped_convolve(CKD_PARAMS(convolve_params_t) given) {
-    const convolve_params_t &params = params_of(given);
+    const convolve_params_t &params = read_on_demand(given);
     const tiling_t &tiling = params.tiling;
     int worker = block_id();
     const int slab = peel(worker, tiling.slabs);

@@ -1,6 +1,5 @@
 #include "kernels/grouped/plan.h"
 
-#include "kernels/common/baked.h"
 #include "kernels/common/repack.h"
 #include "kernels/common/slices.h"
 
@@ -177,7 +176,6 @@ static void plan_convolution(const plan_t *plan) {
     if (packs)
         launch_bind(launch, &params->packed, packed);
     epilogue_plan(launch, &params->epilogue, &epilogue);
-    launch_bake(launch);
     launch->starts_early = packs && target_is_hopper(plan->target);
     epilogue_finish_reductions(plan->recipe, &epilogue);
 }
@@ -196,13 +194,11 @@ static void plan_correlation(const plan_t *plan) {
     launch_define(launch, "CKD_X_CHANNELS", plan->shape->source_channels);
     launch_define(launch, "CKD_DY_CHANNELS", plan->shape->other_channels);
     launch_define(launch, "CKD_BLOCK_TAPS", plan->layout->block_taps);
-    launch_define(launch, "CKD_FILTER_PITCH", plan->layout->filter_pitch);
     launch_define(launch, "CKD_TEAMS", plan->choices->split);
     bind_pixels(plan, launch, &params->x, &x);
     bind_pixels(plan, launch, &params->dy, &dy);
     params->slice_stride = slices.stride;
     epilogue_plan(launch, &params->epilogue, &epilogue);
-    launch_bake(launch);
     slices_finish(plan->recipe, plan->problem, plan->target, &slices);
 }
 

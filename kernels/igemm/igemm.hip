@@ -1,5 +1,4 @@
 // The portable implicit GEMM. Every wave both loads and multiplies, through a ring of tiles in shared memory.
-#include "kernels/common/baked.hip"
 #include "kernels/igemm/operand.hip"
 #include "kernels/igemm/result.hip"
 
@@ -147,7 +146,7 @@ struct pipeline_t {
 };
 
 CKD_KERNEL(threads, 1) igemm(CKD_PARAMS(igemm_params_t) given) {
-    const igemm_params_t &params = params_of(given);
+    const igemm_params_t &params = read_on_demand(given);
     const index_t block = (CKD_TALL_GRID ? (index_t)block_id(1) * IGEMM_GRID_WIDTH : 0) + block_id(0);
     if (CKD_TALL_GRID && block >= (index_t)params.blocks)
         return;

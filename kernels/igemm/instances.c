@@ -55,13 +55,15 @@ static const tile_t tiles[] = {
     {160, 32, 128, 2, 2, 1, 4, MMA},
     {32, 160, 128, 2, 2, 1, 4, MMA},
     /* For results too small to occupy the device: the waves share the sum. */
-    {32, 64, 128, 1, 2, 2, 8, MMA},
+    {64, 64, 128, 2, 2, 2, 5, MMA},
     {64, 32, 256, 2, 1, 4, 4, MMA},
     {32, 64, 256, 1, 2, 4, 4, MMA},
     {64, 32, 128, 2, 1, 2, 8, MMA},
     {32, 32, 256, 1, 1, 4, 6, MMA | MFMA | WMMA},
     {16, 32, 256, 1, 1, 4, 6, MMA},
     {32, 16, 256, 1, 1, 4, 6, MMA},
+    {16, 16, 256, 1, 1, 4, 6, MMA},
+    {64, 128, 128, 2, 4, 1, 4, MMA},
 };
 
 enum { TILE_COUNT = sizeof tiles / sizeof *tiles };
@@ -189,54 +191,31 @@ static int compare_offers(const void *left, const void *right) {
     return a->cost < b->cost ? -1 : a->cost > b->cost ? 1 : a->position - b->position;
 }
 
-static double flops_of(const gemm_t *gemm) {
-    return 2.0 * (double)gemm->rows * (double)gemm->columns * (double)gemm->depth * (double)gemm->groups;
-}
-
 /* Few where another family is sure to win: those for narrow groups, and Hopper's own on large layers. */
 static int offer_limit(const gemm_t *gemm, const target_t *target) {
     const int64_t *filter = gemm->problem.tensors[filter_slot(gemm->problem.op)].lengths;
     int64_t narrowest = smaller_of(filter[AXIS_N], filter[AXIS_C]);
+    double flops =
+        2.0 * (double)gemm->rows * (double)gemm->columns * (double)gemm->depth * (double)gemm->groups;
     if (narrowest < 8 && gemm->groups > 1)
         return 2;
-    if (target_is_hopper(target) && gemm->unit == UNIT_MMA_SYNC && narrowest >= 64 && flops_of(gemm) > 3e9)
+    if (target_is_hopper(target) && gemm->unit == UNIT_MMA_SYNC && narrowest >= 64 && flops > 3e9)
         return 2;
-    /* The model ranks brief layers poorly, because their time is mostly latency. */
-    bool is_brief = target_is_hopper(target) && flops_of(gemm) < 5e8;
-    return narrowest < 8 ? 4 : is_brief ? 11 : 8;
+    return narrowest < 8 ? 4 : target_is_hopper(target) && flops < 5e8 ? 11 : 8;
 }
 
-/* A baked instance has a hash of the shape in its name, so that no other shape borrows it, and then waits for
- * a compiler. */
-static void add_instance(instance_list_t *list, const igemm_config_t *config, const gemm_t *gemm) {
+static void add_instance(instance_list_t *list, const igemm_config_t *config) {
     int choices[INSTANCE_CHOICES] = {0};
     _Static_assert(sizeof *config <= sizeof choices, "an instance holds its configuration");
     memcpy(choices, config, sizeof *config);
-    char cluster[16] = "", slices[24] = "", shape[16] = "";
+    char cluster[16] = "", slices[24] = "";
     if (config->cluster > 1)
         snprintf(cluster, sizeof cluster, ",cluster=%d", config->cluster);
     if (config->slices > 1)
         snprintf(slices, sizeof slices, ",split=%d", config->slices);
-    if (config->baked)
-        snprintf(shape, sizeof shape, ",baked=%04x",
-                 (unsigned)((((uint64_t)gemm->rows * 8191 + gemm->columns) * 8191 + gemm->depth) % 65521));
-    instance_add(list, &igemm_family, choices, "%dx%dx%dx%d,waves=%dx%dx%d%s%s%s%s", config->rows,
+    instance_add(list, &igemm_family, choices, "%dx%dx%dx%d,waves=%dx%dx%d%s%s%s", config->rows,
                  config->columns, config->depth, config->stages, config->waves_down, config->waves_across,
-                 config->waves_deep, cluster, slices, config->packed ? ",packed" : "", shape);
-}
-
-/* The two best offers stay general as well, to serve shapes that are not tuned. */
-static void add_offer(instance_list_t *list, const offer_t *offer, int rank, const gemm_t *gemm,
-                      const target_t *target) {
-    const double longest_baked_us = 24;
-    igemm_config_t config = offer->config;
-    bool bakes = target_is_hopper(target) && gemm->unit == UNIT_MMA_SYNC && flops_of(gemm) > 5e6 &&
-                 offer->cost < longest_baked_us && !config.packed;
-    if (!bakes || rank < 2)
-        add_instance(list, &config, gemm);
-    config.baked = true;
-    if (bakes)
-        add_instance(list, &config, gemm);
+                 config->waves_deep, cluster, slices, config->packed ? ",packed" : "");
 }
 
 static void list_instances(const problem_t *problem, const target_t *target, instance_list_t *list) {
@@ -255,10 +234,10 @@ static void list_instances(const problem_t *problem, const target_t *target, ins
     int limit = offer_limit(&gemm, target);
     for (int i = 0; i < market.count && i < limit && market.offers[i].cost < hopeless * market.offers[0].cost;
          i++)
-        add_offer(list, &market.offers[i], i, &gemm, target);
+        add_instance(list, &market.offers[i].config);
     /* So that a problem still runs when the workspace is capped, or memory is short. */
     if (market.without_workspace.config.rows > 0)
-        add_instance(list, &market.without_workspace.config, &gemm);
+        add_instance(list, &market.without_workspace.config);
 }
 
 static igemm_config_t open_instance(const instance_t *instance, const problem_t *problem,
@@ -272,8 +251,7 @@ static igemm_config_t open_instance(const instance_t *instance, const problem_t 
 static double instance_cost(const instance_t *instance, const problem_t *problem, const target_t *target) {
     gemm_t gemm;
     igemm_config_t config = open_instance(instance, problem, target, &gemm);
-    /* Baking is faster, but a choice made without trials must not need a compiler for each new shape. */
-    return igemm_cost(&config, &gemm, target) * (config.baked ? 1.01 : 1);
+    return igemm_cost(&config, &gemm, target);
 }
 
 static void plan_instance(const instance_t *instance, const problem_t *problem, const target_t *target,

@@ -11,7 +11,6 @@ typedef struct {
     int16_t cluster; /* blocks that share a tile's sum, and add it up in their shared memory */
     int32_t slices;  /* clusters or blocks that share it, and add it up in a second launch */
     bool packed;
-    bool baked; /* compiled for this very shape */
 } igemm_config_t;
 
 static inline int igemm_threads(const igemm_config_t *config, const target_t *target) {

@@ -71,16 +71,8 @@ struct ring_t {
     }
 };
 
-// Parameters reach the constant cache a line at a time, and a thread that needs eight would wait for each in
-// turn. So each warp fetches one at the start.
-template <typename First> CKD_DEVICE void fetch_params(const First &first, char *barriers) {
-    constexpr int line_words = 16, lines = 8;
-    *(volatile int *)(barriers + SINK_OFFSET) = ((const int *)&first)[thread_id() / 32 % lines * line_words];
-}
-
 // All threads call this. `readers` is the number of warpgroups that read each stage.
-CKD_DEVICE ring_t open_ring(char *memory, int readers, int shares) {
-    const u32_t barriers = ptx::shared_address(memory);
+CKD_DEVICE ring_t open_ring(u32_t barriers, int readers, int shares) {
     if (thread_id() < 2 * MAX_STAGES) {
         hopper::barrier_init(barriers + 8 * thread_id(),
                              thread_id() < MAX_STAGES ? 1 : readers * 4 * cluster_size(shares));

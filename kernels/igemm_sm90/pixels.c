@@ -303,10 +303,6 @@ static void fill_params(pixels_params_t *params, const product_t *product, const
     params->work_count = (int)layout->work_count;
     params->inner_phases = make_divisor(layout->inner_phases);
     params->shares = tiling->shares;
-    params->policy = cache_policy(tiling->options & OPTION_DROP);
-    params->store_policy = cache_policy(tiling->options & OPTION_FLUSH);
-    params->starts =
-        make_divisor(tiling->options & OPTION_SKEW && tiling->splits == 1 ? layout->depth_steps : 1);
     params->channels = (int)product->result->lengths[AXIS_C];
     params->images = (int)product->result->lengths[AXIS_N];
     params->group_depth = (int)product->image.strides[AXIS_G];
@@ -371,12 +367,10 @@ void pixels_plan(const tiling_t *tiling, const problem_t *problem, const target_
 
     tensor_map_t map =
         window_map(&product.phases.window, &product.image, tiling->row_bytes, layout.box_pixels);
-    map.l2_promotion_bytes = tiling->options & OPTION_WIDE ? 256 : 128;
     launch_bind_map(launch, &params->image, image, &map);
     map = product.transposes_filter
               ? filter_map(&product.filter, AXIS_C, 2 * BLOCK_CHANNELS, tiling->row_bytes / 2)
               : filter_map(&product.filter, product.filter_axis, tiling->row_bytes, BLOCK_CHANNELS);
-    map.l2_promotion_bytes = tiling->options & OPTION_WIDE ? 256 : 128;
     launch_bind_map(launch, &params->filter, filter, &map);
     if (layout.store == STORE_BULK) {
         map = result_map(product.result, layout.chunk);

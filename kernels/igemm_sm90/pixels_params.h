@@ -39,8 +39,6 @@ typedef struct {
     int filter_loads; /* a block's steps that load the filter: fewer than all, if it stays resident */
     int image_offset, image_bytes, image_boxes, box_pixels, filter_offset, positions_offset, barriers_offset;
     long long slice_stride;
-    unsigned long long policy, store_policy; /* for the image and the result */
-    divisor_t starts;                        /* the steps along the depth at which blocks may start */
     epilogue_params_t epilogue;
 } pixels_params_t;
 

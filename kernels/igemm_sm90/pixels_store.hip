@@ -1,6 +1,5 @@
 // Takes a warpgroup's sums out. A thread holds pairs of pixels, and memory wants runs of channels, so they
 // pass through shared memory, in chunks of 64 channels by `chunk` pixels.
-#include "kernels/arch/cache.hip"
 #include "kernels/common/epilogue.hip"
 #include "kernels/igemm_sm90/pixels_tile.hip"
 
@@ -36,7 +35,7 @@ struct storer_t {
 #define CKD_PREFETCH(index, type, width, axes)                                                               \
     if (width > 1 && (axes >> epilogue::axis_w & 1))                                                         \
         for (int c = 0; c < smaller(channels_left, blocks * BLOCK_CHANNELS); c += 128 / sizeof(type))        \
-            request_in_cache((const type *)params.epilogue.extras[index].data + position.t##index + c);
+            hopper::prefetch_to_l2((const type *)params.epilogue.extras[index].data + position.t##index + c);
         CKD_EXTRAS(CKD_PREFETCH)
     }
 
@@ -101,8 +100,7 @@ struct storer_t {
             hopper::wait_until_boxes_are_read<buffers - 2>();
         meet();
         if (thread == 0)
-            hopper::store_box(params.result, ptx::shared_address(buffer), channel, group, pixel,
-                              params.store_policy);
+            hopper::store_box(params.result, ptx::shared_address(buffer), channel, group, pixel);
     }
 
     CKD_DEVICE void send_results(const char *buffer, int column, int block, int channels_left) const {

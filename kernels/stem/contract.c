@@ -109,7 +109,6 @@ static void plan(const stem_t *stem, const int *choices, recipe_t *recipe) {
     launch_define(launch, "CKD_WAVES_ACROSS", choices[WAVES_ACROSS]);
     launch_define(launch, "CKD_STAGES", choices[STAGES]);
     epilogue_plan(launch, &params->epilogue, &epilogue);
-    stem_bake_if_brief(stem, launch);
     epilogue_finish_reductions(recipe, &epilogue);
 }
 

@@ -251,7 +251,7 @@ CKD_DEVICE void store_tile(const stem_params_t &params, const shared_t &shared, 
 }
 
 CKD_KERNEL(threads, CKD_RESIDENT) stem_contract(CKD_PARAMS(stem_params_t) given) {
-    const stem_params_t &params = params_of(given);
+    const stem_params_t &params = read_on_demand(given);
     shared_t &shared = *(shared_t *)shared_memory_in_register();
     const seat_t seat = {parts > 1 ? wave_id() / (waves_across * waves_down) : 0,
                          wave_id() / waves_across % waves_down, wave_id() % waves_across};

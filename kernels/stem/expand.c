@@ -4,7 +4,7 @@
 enum { PATCH_ROWS, PATCH_COLUMNS, WAVES_DOWN, WAVES_ACROSS, CHANNELS, STAGES };
 
 static bool reads_words(const stem_t *stem, const stem_window_t *window) {
-    return !window->shifts && !window->planar && stem->dilation[ALONG_W] == 1 &&
+    return !window->shifts && stem->dilation[ALONG_W] == 1 &&
            stem->stride[ALONG_W] * stem->thin_channels * stem->element_size % 4 == 0;
 }
 
@@ -98,7 +98,6 @@ static void plan(const stem_t *stem, const int *choices, recipe_t *recipe) {
     launch_define(launch, "CKD_STAGES", choices[STAGES]);
     launch_define(launch, "CKD_READS_WORDS", reads_words(stem, &window));
     epilogue_plan(launch, &((stem_params_t *)launch->params)->epilogue, &epilogue);
-    stem_bake_if_brief(stem, launch);
     epilogue_finish_reductions(recipe, &epilogue);
 }
 

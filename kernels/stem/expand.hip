@@ -181,7 +181,7 @@ CKD_DEVICE void publish_reductions(const stem_params_t &params, reduction_t (&re
 }
 
 CKD_KERNEL(threads, CKD_RESIDENT) stem_expand(CKD_PARAMS(stem_params_t) given) {
-    const stem_params_t &params = params_of(given);
+    const stem_params_t &params = read_on_demand(given);
     shared_t &shared = *(shared_t *)shared_memory_in_register();
     const int patch_row = wave_id() / waves_across * patch_rows,
               patch_column = wave_id() % waves_across * patch_columns;

@@ -74,9 +74,6 @@ int stem_operand_registers(const stem_t *stem);
 launch_t *stem_launch(const stem_t *stem, const stem_layout_t *layout, recipe_t *recipe, const char *file,
                       const char *entry, placed_tensor_t filter);
 
-/* Call last. Only a launch of a few microseconds gains enough to be compiled for its batch and image size. */
-void stem_bake_if_brief(const stem_t *stem, launch_t *launch);
-
 /* One of the three kernels. */
 typedef struct {
     void (*list)(const stem_t *stem, instance_list_t *list);

@@ -1,7 +1,6 @@
 // What the three kernels share. shape.h explains the terms, and shape.c prints the constants.
 #include "kernels/arch/matrix.hip"
 #include "kernels/arch/memory.hip"
-#include "kernels/common/baked.hip"
 #include "kernels/common/divisor.hip"
 #include "kernels/stem/stem_params.h"
 

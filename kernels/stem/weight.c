@@ -99,7 +99,6 @@ static void plan(const stem_t *stem, const int *choices, recipe_t *recipe) {
     launch_define(launch, "CKD_IS_RAGGED",
                   wide_length(stem, ALONG_H) % choices[TILE_ROWS] ||
                       wide_length(stem, ALONG_W) % choices[TILE_COLUMNS]);
-    stem_bake_if_brief(stem, launch);
     slices_finish(recipe, stem->problem, stem->target, &slices);
 }
 

@@ -150,7 +150,7 @@ CKD_DEVICE void store_slice(const stem_params_t &params, shared_t &shared, int p
 }
 
 CKD_KERNEL(threads, CKD_RESIDENT) stem_weight(CKD_PARAMS(stem_params_t) given) {
-    const stem_params_t &params = params_of(given);
+    const stem_params_t &params = read_on_demand(given);
     shared_t &shared = *(shared_t *)shared_memory_in_register();
     const int part = wave_id() / waves_across;
     sums_t sums{};

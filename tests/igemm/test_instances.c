@@ -69,7 +69,7 @@ static void advance(draw_t *draw, int index, int split_k) {
     assert_true(target_from_arch(archs[index % (sizeof archs / sizeof *archs)], &draw->target));
     instance_list_free(&draw->list);
     igemm_family.list(&draw->problem, &draw->target, &draw->list);
-    assert_in_range(draw->list.count, 1, 14);
+    assert_in_range(draw->list.count, 1, 12);
 }
 
 static const launch_t *plan(const draw_t *draw, int instance, recipe_t *recipe) {

@@ -36,7 +36,7 @@ inline bool elect_one() {
 template <int Registers> void shrink_registers() {}
 template <int Registers> void grow_registers() {}
 inline void prefetch_map(const encoded_map_t &) {}
-
+inline void prefetch_to_l2(const void *) {}
 inline void publish_to_copy_engine() {}
 
 inline void load_box(const landing_t &landing, const encoded_map_t &map, int a, int b, int c, int d) {
@@ -54,7 +54,7 @@ inline void load_pixels(const landing_t &landing, const encoded_map_t &map, int 
                           rank > 2 ? reversed : nullptr);
 }
 
-inline void store_box(const encoded_map_t &map, u32_t address, int a, int b, int c, u64_t) {
+inline void store_box(const encoded_map_t &map, u32_t address, int a, int b, int c) {
     const int coordinates[] = {a, b, c};
     simulator_tensor_store(&map, address, 3, coordinates);
 }
