@@ -29,19 +29,19 @@ static void expand(FILE *out, const char *path, size_t path_length, bool *includ
 
     const embedded_file_t *file = &embedded_files[index];
     fprintf(out, "#line 1 \"%s\"\n", file->path);
-    int number = 1;
-    for (const char *line = file->text; *line; number++) {
-        size_t length = strcspn(line, "\n");
-        if (strncmp(line, include_prefix, sizeof include_prefix - 1) == 0) {
+    const char *line = file->text, *unwritten = line;
+    for (int number = 1; *line; number++) {
+        const char *end = strchrnul(line, '\n');
+        if (*line == '#' && strncmp(line, include_prefix, sizeof include_prefix - 1) == 0) {
             const char *name = line + sizeof include_prefix - 1;
+            fwrite(unwritten, 1, line - unwritten, out);
             expand(out, name, strcspn(name, "\"\n"), included);
             fprintf(out, "#line %d \"%s\"", number + 1, file->path);
-        } else {
-            fwrite(line, 1, length, out);
+            unwritten = end;
         }
-        fputc('\n', out);
-        line += length + (line[length] == '\n');
+        line = end + (*end == '\n');
     }
+    fputs(unwritten, out);
 }
 
 char *launch_source(const launch_t *launch) {
