@@ -12,18 +12,15 @@ extern const family_t batchnorm_family;
 
 typedef enum { ONE_PASS, SINGLE_BLOCK, MULTI_BLOCK, CLUSTER } scheme_t;
 
+/* An instance may mark data at their last use, or ask for the next slice while its team adds up the sums. */
+typedef enum { CACHE_PLAIN, CACHE_STREAMING, CACHE_PREFETCH } caching_t;
+
 /* The depth is the rows of a thread for ONE_PASS, the blocks of a team for CLUSTER, and for MULTI_BLOCK the
  * size that a team aims at for its share of a slice, in percent of its shared memory. */
-enum {
-    CHOICE_SCHEME,
-    CHOICE_LANES,
-    CHOICE_THREADS,
-    CHOICE_DEPTH,
-    CHOICE_SHARED,
-    CHOICE_HINTS,
-    CHOICE_PREFETCH
-};
+enum { CHOICE_SCHEME, CHOICE_LANES, CHOICE_THREADS, CHOICE_DEPTH, CHOICE_CACHING };
 
+/* Blocks this small serve short runs, whose few registers let more threads hide the latency. */
+enum { NARROW_THREADS = 128, NARROW_BLOCKS = 6, NARROW_BATCH = 8 };
 enum { MAX_LANES = 32, PROCESSOR_THREADS = 512, MAX_STEPS = 1 << 20, RESERVED_SHARED_BYTES = 1024 };
 
 typedef struct {
@@ -83,28 +80,36 @@ static schedule_t make_schedule(const int *choices, const matrix_t *matrix, cons
         channel_bytes = schedule.lanes * matrix->column_channels * real_size(matrix);
     int64_t block_steps = divide_up(matrix->rows, schedule.threads / schedule.lanes);
     schedule.teams = schedule.slices = divide_up(matrix->columns, schedule.lanes);
-    schedule.shared_bytes = BATCHNORM_TABLES * channel_bytes;
+    schedule.shared_bytes =
+        (schedule.scheme == CLUSTER ? BATCHNORM_CLUSTER_TABLES : BATCHNORM_TABLES) * channel_bytes;
     if (schedule.scheme == ONE_PASS) {
         schedule.steps = schedule.batch = choose_batch(matrix, depth);
         schedule.parts = divide_up(block_steps, schedule.batch);
         return schedule;
     }
 
-    schedule.batch = choose_batch(matrix, INT_MAX);
+    /* Four sums for each of eight channels take the registers of some of the batch. */
+    schedule.batch =
+        choose_batch(matrix, channel_sums(&matrix->problem) * matrix->column_channels > 16 ? 2 : INT_MAX);
     schedule.blocks_per_processor = (int)larger_of(PROCESSOR_THREADS / schedule.threads, 1);
+    if (schedule.threads == NARROW_THREADS) {
+        schedule.blocks_per_processor = NARROW_BLOCKS;
+        schedule.batch = (int)smaller_of(schedule.batch, NARROW_BATCH);
+    }
     schedule.shared_bytes +=
         schedule.threads / target->wave_size * channel_sums(&matrix->problem) * channel_bytes;
     int64_t blocks = target->processors * schedule.blocks_per_processor;
-    int64_t shared_bytes = choices[CHOICE_SHARED] ? choices[CHOICE_SHARED] * 1024 : target->shared_bytes;
-    int64_t budget = (shared_bytes + RESERVED_SHARED_BYTES) / schedule.blocks_per_processor -
+    int64_t budget = (target->shared_bytes + RESERVED_SHARED_BYTES) / schedule.blocks_per_processor -
                      (schedule.blocks_per_processor > 1 ? 2 : 1) * RESERVED_SHARED_BYTES;
     int64_t step_bytes = schedule.threads * kept_run_bytes(matrix);
     int64_t room = larger_of((budget - schedule.shared_bytes) / step_bytes, 0);
     if (schedule.scheme == MULTI_BLOCK) {
         form_teams(&schedule, block_steps, room * depth / 100, blocks);
+    } else if (schedule.scheme == CLUSTER) {
+        schedule.parts = depth;
     } else {
-        schedule.parts = schedule.scheme == CLUSTER ? depth : 1;
-        schedule.teams = smaller_of(schedule.slices, larger_of(blocks / schedule.parts, 1));
+        schedule.parts = 1;
+        schedule.teams = smaller_of(schedule.slices, blocks);
     }
     schedule.steps = divide_up(block_steps, schedule.parts);
     schedule.kept_steps = smaller_of(schedule.steps, room);
@@ -126,27 +131,28 @@ typedef struct {
     const target_t *target;
 } offers_t;
 
-static void offer_tweaked(const offers_t *offers, scheme_t scheme, int lanes, int threads, int depth,
-                          int shared, int hints, int prefetch) {
+static void offer_caching(const offers_t *offers, scheme_t scheme, int lanes, int threads, int depth,
+                          caching_t caching) {
     static const char *const names[] = {"one_pass", "single_block", "multi_block", "cluster"};
     static const char *const depth_names[] = {"rows", NULL, "fill", "blocks"};
+    static const char *const caching_names[] = {"", ",streaming", ",prefetch"};
     while (lanes > MAX_LANES || lanes / 2 >= offers->matrix->columns)
         lanes /= 2;
-    const int choices[INSTANCE_CHOICES] = {scheme, lanes, threads, depth, shared, hints, prefetch};
+    int choices[INSTANCE_CHOICES] = {scheme, lanes, threads, depth, caching};
     schedule_t schedule = make_schedule(choices, offers->matrix, offers->target);
-    char depth_text[40] = "";
-    int length = 0;
+    if (!fits(&schedule, offers->target))
+        return;
+    if (caching == CACHE_PREFETCH && schedule.teams == schedule.slices)
+        caching = choices[CHOICE_CACHING] = CACHE_PLAIN;
+    char depth_text[16] = "";
     if (depth_names[scheme])
-        length += snprintf(depth_text, sizeof depth_text, ",%s=%d", depth_names[scheme], depth);
-    if (shared || hints || prefetch)
-        snprintf(depth_text + length, sizeof depth_text - length, ",x%d.%d.%d", shared, hints, prefetch);
-    if (fits(&schedule, offers->target))
-        instance_add(offers->list, &batchnorm_family, choices, "%s,lanes=%d,threads=%d%s", names[scheme],
-                     lanes, threads, depth_text);
+        snprintf(depth_text, sizeof depth_text, ",%s=%d", depth_names[scheme], depth);
+    instance_add(offers->list, &batchnorm_family, choices, "%s,lanes=%d,threads=%d%s%s", names[scheme], lanes,
+                 threads, depth_text, caching_names[caching]);
 }
 
 static void offer(const offers_t *offers, scheme_t scheme, int lanes, int threads, int depth) {
-    offer_tweaked(offers, scheme, lanes, threads, depth, 0, 0, 0);
+    offer_caching(offers, scheme, lanes, threads, depth, CACHE_PLAIN);
 }
 
 /* The lanes that make a slice this many bytes wide. Where runs lie along rows, a slice is one channel. */
@@ -154,43 +160,50 @@ static int lanes_for(const matrix_t *matrix, int bytes) {
     return runs_cross_channels(matrix) ? bytes / (matrix->run * size_of(matrix, SLOT_X)) : 1;
 }
 
-static void offer_one_pass(const offers_t *offers) {
+static void offer_one_pass(const offers_t *offers, bool small) {
     const matrix_t *matrix = offers->matrix;
-    offer(offers, ONE_PASS, lanes_for(matrix, 512), 256, 4);
     offer(offers, ONE_PASS, lanes_for(matrix, 128), 256, 4);
     offer(offers, ONE_PASS, lanes_for(matrix, 256), 256, 8);
-    offer(offers, ONE_PASS, lanes_for(matrix, 128), 256, 1);
+    offer(offers, ONE_PASS, lanes_for(matrix, small ? 128 : 512), 256, small ? 1 : 4);
+    if (matrix->run < 4)
+        offer(offers, ONE_PASS, lanes_for(matrix, 128), NARROW_THREADS, 16);
     if (!runs_cross_channels(matrix) && matrix->rows < 1024)
         offer(offers, ONE_PASS, 8, 256, 4);
 }
 
+/* Slices narrower than 128 bytes waste memory's bursts, and pay only where latency is all that counts. */
+static void offer_wide_slices(const offers_t *offers) {
+    const matrix_t *matrix = offers->matrix;
+    offer(offers, MULTI_BLOCK, lanes_for(matrix, 128), 256, 100);
+    offer(offers, MULTI_BLOCK, lanes_for(matrix, 256), 512, 160);
+    if (offers->target->vendor != VENDOR_NVIDIA)
+        return;
+    offer_caching(offers, MULTI_BLOCK, lanes_for(matrix, 128), 512, 100, CACHE_PREFETCH);
+    offer_caching(offers, MULTI_BLOCK, lanes_for(matrix, 256), 512, 100, CACHE_PREFETCH);
+    offer_caching(offers, MULTI_BLOCK, lanes_for(matrix, 256), 512, 160, CACHE_PREFETCH);
+    offer_caching(offers, MULTI_BLOCK, lanes_for(matrix, 64), 512, 100, CACHE_STREAMING);
+    if (matrix->problem.op == OP_BN_BWD) {
+        offer_caching(offers, MULTI_BLOCK, lanes_for(matrix, 128), 512, 100, CACHE_STREAMING);
+        offer_caching(offers, MULTI_BLOCK, lanes_for(matrix, 128), 512, 200, CACHE_STREAMING);
+        offer_caching(offers, MULTI_BLOCK, lanes_for(matrix, 256), 512, 160, CACHE_STREAMING);
+    }
+}
+
 static void offer_two_passes(const offers_t *offers, bool small) {
     const matrix_t *matrix = offers->matrix;
-    bool hopper = target_is_hopper(offers->target);
-    offer(offers, MULTI_BLOCK, lanes_for(matrix, 64), 512, 100);
-    offer(offers, MULTI_BLOCK, lanes_for(matrix, 128), 512, 100);
+    offer(offers, MULTI_BLOCK, lanes_for(matrix, small ? 64 : 128), 512, 100);
     offer(offers, MULTI_BLOCK, lanes_for(matrix, 64), 256, 100);
-    offer(offers, SINGLE_BLOCK, lanes_for(matrix, small ? 16 : 32), 512, 0);
-    if (matrix->rows < 1024) {
-        offer(offers, SINGLE_BLOCK, lanes_for(matrix, 16), 256, 0);
+    offer(offers, SINGLE_BLOCK, lanes_for(matrix, small ? 16 : 32), small ? 256 : 512, 0);
+    if (matrix->rows < 1024)
         offer(offers, SINGLE_BLOCK, runs_cross_channels(matrix) ? lanes_for(matrix, 128) : 8, 256, 0);
-    }
-    if (hopper && tensor_extent(&matrix->problem.tensors[SLOT_X]) < 80 << 20) {
+    if (!runs_cross_channels(matrix) && matrix->run * size_of(matrix, SLOT_X) <= 8)
+        offer(offers, SINGLE_BLOCK, 1, NARROW_THREADS, 0);
+    if (!small) {
+        offer_wide_slices(offers);
+    } else if (target_is_hopper(offers->target)) {
         offer(offers, CLUSTER, lanes_for(matrix, 32), 256, 8);
+        offer(offers, CLUSTER, lanes_for(matrix, 32), 512, 8);
         offer(offers, CLUSTER, lanes_for(matrix, 64), 256, 8);
-        offer(offers, CLUSTER, lanes_for(matrix, small ? 16 : 64), 512, 8);
-        offer(offers, CLUSTER, lanes_for(matrix, 32), 512, small ? 8 : 2);
-    }
-    if (hopper && !small) {
-        offer(offers, MULTI_BLOCK, lanes_for(matrix, 32), 512, 100);
-        offer(offers, MULTI_BLOCK, lanes_for(matrix, 128), 256, 100);
-        offer(offers, MULTI_BLOCK, lanes_for(matrix, 256), 512, 160);
-        for (int bytes = 64; bytes <= 128; bytes *= 2) {
-            offer_tweaked(offers, MULTI_BLOCK, lanes_for(matrix, bytes), 512, 100, 195, 0, 0);
-            offer_tweaked(offers, MULTI_BLOCK, lanes_for(matrix, bytes), 512, 100, 0, 1, 0);
-            offer_tweaked(offers, MULTI_BLOCK, lanes_for(matrix, bytes), 512, 100, 0, 0, 6);
-        }
-        offer_tweaked(offers, MULTI_BLOCK, lanes_for(matrix, 128), 512, 200, 163, 1, 0);
     }
 }
 
@@ -200,14 +213,15 @@ static void list_instances(const problem_t *problem, const target_t *target, ins
         return;
     matrix_t matrix = matrix_of(problem);
     offers_t offers = {list, &matrix, target};
+    bool small = tensor_extent(&problem->tensors[SLOT_X]) < SMALL_BYTES;
     if (takes_one_pass(problem))
-        offer_one_pass(&offers);
+        offer_one_pass(&offers, small);
     else
-        offer_two_passes(&offers, tensor_extent(&problem->tensors[SLOT_X]) < SMALL_BYTES);
+        offer_two_passes(&offers, small);
 }
 
 static double estimate(const instance_t *instance, const problem_t *problem, const target_t *target) {
-    const double launch_us = 2, meeting_us[] = {0, 1, 3, 1.5}, burst_bytes = 64;
+    const double launch_us = 2, meeting_us[] = {0, 1, 3, 1.5}, burst_bytes = 128;
     matrix_t matrix = matrix_of(problem);
     schedule_t schedule = make_schedule(instance->choices, &matrix, target);
     double read = size_of(&matrix, SLOT_X) + size_of(&matrix, SLOT_DY);
@@ -215,7 +229,7 @@ static double estimate(const instance_t *instance, const problem_t *problem, con
     double bytes = (double)tensor_elements(&problem->tensors[SLOT_X]) *
                    (reads * read + size_of(&matrix, result_slot(problem->op)));
     if (runs_cross_channels(&matrix) && schedule.slices > 1)
-        bytes *= 1 + burst_bytes / 4 / (schedule.lanes * matrix.run * size_of(&matrix, SLOT_X));
+        bytes *= fmax(sqrt(burst_bytes / (schedule.lanes * matrix.run * size_of(&matrix, SLOT_X))), 1);
     double busy = fmin(2.0 * (double)(schedule.teams * schedule.parts) / target->processors, 1);
     return launch_us + (double)divide_up(schedule.slices, schedule.teams) * meeting_us[schedule.scheme] +
            bytes / (busy * target->bytes_per_us);
@@ -312,8 +326,8 @@ static void plan(const instance_t *instance, const problem_t *problem, const tar
     describe_matrix(launch, &matrix);
     launch_define(launch, "CKD_THREADS", schedule.threads);
     launch_define(launch, "CKD_BATCH", schedule.batch);
-    launch_define(launch, "CKD_HINTS", instance->choices[CHOICE_HINTS]);
-    launch_define(launch, "CKD_PREFETCH", instance->choices[CHOICE_PREFETCH]);
+    launch_define(launch, "CKD_STREAMS", instance->choices[CHOICE_CACHING] == CACHE_STREAMING);
+    launch_define(launch, "CKD_PREFETCHES", instance->choices[CHOICE_CACHING] == CACHE_PREFETCH);
     if (!one_pass)
         plan_teams(launch, &schedule, &matrix, recipe);
 

@@ -7,7 +7,8 @@
 enum { BATCHNORM_PIVOTS = 3, BATCHNORM_COUNTER_PITCH = 32 };
 
 /* Shared memory starts with this many numbers for each of a slice's channels, then its waves' sums. */
-enum { BATCHNORM_TABLES = 12 };
+enum { BATCHNORM_TABLES = 8, BATCHNORM_MOST_SUMS = 4 };
+enum { BATCHNORM_CLUSTER_TABLES = BATCHNORM_TABLES + 10 * BATCHNORM_MOST_SUMS };
 
 /* Axes are in the order of matrix.h. */
 typedef struct {

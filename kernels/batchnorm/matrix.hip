@@ -1,10 +1,11 @@
 // What both batchnorm kernels do with the matrix of matrix.h: find runs, load them, and normalise them.
+#include "kernels/arch/cache.hip"
 #include "kernels/batchnorm/batchnorm_params.h"
 #include "kernels/common/divisor.hip"
 #include "kernels/common/epilogue.hip"
 #include "kernels/common/words.hip"
 
-using epilogue::real_t;
+using epilogue::real_t, epilogue::result_t;
 using params_t = batchnorm_params_t;
 using index_t = choose_t<CKD_IS_HUGE, i64_t, int>;
 
@@ -12,7 +13,7 @@ constexpr int threads = CKD_THREADS, run = CKD_RUN, run_axis = CKD_RUN_AXIS;
 constexpr int batch = CKD_BATCH; // runs that a thread has in flight
 constexpr int column_axes = CKD_COLUMN_AXES, axes = column_axes + CKD_ROW_AXES;
 constexpr int column_channels = run_axis < column_axes ? run : 1;
-constexpr bool backward = CKD_BACKWARD;
+constexpr bool backward = CKD_BACKWARD, streams = CKD_STREAMS;
 
 using channels_t = pack_t<real_t, column_channels>;
 using x_run_t = words_t<pack_t<CKD_X_T, run>>;
@@ -133,7 +134,7 @@ struct coefficients_t {
     channels_t mean, gain, offset, slope;
 };
 
-enum table_t { table_mean, table_gain, table_offset, table_slope, table_centre, table_block_sums = 8 };
+enum table_t { table_mean, table_gain, table_offset, table_slope, table_centre };
 
 CKD_DEVICE real_t *table(const params_t &params, int which) {
     return shared_memory<real_t>() + which * slice_channels(params);
@@ -163,17 +164,11 @@ struct loaded_t {
 };
 
 // `last_use` lets the cache drop the run early, in favour of those that will be read again.
-template <int Width, typename T>
-CKD_DEVICE words_t<pack_t<T, run>> load_from(const view_t &view, i64_t offset,
-                                             [[maybe_unused]] bool last_use) {
-#if CKD_PTX && CKD_HINTS
-    if constexpr (Width * sizeof(T) == 16 && Width == run)
-        if (last_use)
-            return bit_cast<words_t<pack_t<T, run>>>(__ldcs((const int4 *)((const T *)view.data + offset)));
-#endif
+template <int Width, typename T, typename Run = words_t<pack_t<T, run>>>
+CKD_DEVICE Run load_from(const view_t &view, i64_t offset, bool last_use) {
     const T *const first = (const T *)view.data + offset;
     if constexpr (Width >= run)
-        return *(const words_t<pack_t<T, run>> *)first;
+        return streams && last_use ? load_streaming((const Run *)first) : *(const Run *)first;
     else
         return words_of(load_run<run, Width>(first, view.strides[run_axis], run));
 }
@@ -224,16 +219,14 @@ CKD_DEVICE void store_result(const params_t &params, const place_t &place, const
                              : multiply_add(centred, by.gain[c], by.offset[c]);
     }
     epilogue::reduction_t<run> unused{};
-    const auto results = backward ? convert<epilogue::result_t>(values)
+    const auto results = backward ? convert<result_t>(values)
                                   : epilogue::evaluate(params.epilogue, values, extras.value(), unused);
-#if CKD_PTX && CKD_HINTS
-    if constexpr (sizeof results == 16 && CKD_RESULT_WIDTH == run)
-        return [&](auto r) {
-            __stcs((int4 *)((epilogue::result_t *)params.epilogue.result.data + place.result.result),
-                   *(int4 *)&r);
-        }(results);
-#endif
-    epilogue::store(params.epilogue, place.result, results);
+    if constexpr (streams && CKD_RESULT_WIDTH >= run)
+        store_streaming(
+            (pack_t<result_t, run> *)((result_t *)params.epilogue.result.data + place.result.result),
+            results);
+    else
+        epilogue::store(params.epilogue, place.result, results);
 }
 
 // `batch` rows of a column, from `first`.

@@ -22,7 +22,8 @@ CKD_DEVICE void prepare_channel(const params_t &params, const channel_t &channel
 }
 
 CKD_KERNEL(threads, 2) batchnorm_one_pass(CKD_PARAMS(params_t) params) {
-    int part = block_id();
+    // A convolution that hands over its sums has just written x, whose end is still in the cache.
+    int part = params.sum.data ? grid_size() - 1 - block_id() : block_id();
     const index_t slice = peel(part, params.teams);
     const column_t column = column_of(params, slice);
     const int block_rows = threads >> params.lane_shift;

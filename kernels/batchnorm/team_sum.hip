@@ -1,5 +1,6 @@
 // Adds up every thread's sums by channel, in a fixed order: over a wave, a block, and then the team of blocks
 // that share a slice. A team is a cooperative launch's neighbours, or on Hopper a cluster.
+#include "kernels/arch/cluster.hip"
 #include "kernels/batchnorm/matrix.hip"
 
 constexpr int waves = threads / wave_size;
@@ -7,7 +8,7 @@ constexpr int channel_sums = CKD_CHANNEL_SUMS, thread_sums = channel_sums * colu
 using sums_t = pack_t<real_t, channel_sums>;
 
 CKD_DEVICE sums_t *wave_sums(const params_t &params) {
-    return (sums_t *)table(params, BATCHNORM_TABLES);
+    return (sums_t *)table(params, CKD_IN_CLUSTER ? BATCHNORM_CLUSTER_TABLES : BATCHNORM_TABLES);
 }
 
 // At each step a lane gives half of its sums away, so the shuffles grow fewer.
@@ -61,38 +62,45 @@ CKD_DEVICE sums_t total_of_waves(const params_t &params, int count) {
 
 #if CKD_IN_CLUSTER
 
+// A cluster takes one slice. Each block sends its sums to all, and so needs no fence.
 struct team_t {
     int index, part;
 
-    CKD_DEVICE sums_t add_parts(const params_t &params, index_t, int round, const sums_t &own) const {
-        sums_t *const published = (sums_t *)table(params, table_block_sums) + thread_id();
+    using piece_t = pack_t<u32_t, 4>;
+
+    // Box 0 is outgoing; one from each part follows it, and then the mailbox's barrier.
+    static CKD_DEVICE sums_t *box(const params_t &params, int which) {
+        return (sums_t *)table(params, BATCHNORM_TABLES + which * BATCHNORM_MOST_SUMS);
+    }
+
+    static CKD_DEVICE mailbox_t mailbox(const params_t &params) {
+        return {(u64_t *)box(params, 1 + max_cluster)};
+    }
+
+    static CKD_DEVICE int pieces(const params_t &params) {
+        return (slice_channels(params) * sizeof(sums_t) + sizeof(piece_t) - 1) / sizeof(piece_t);
+    }
+
+    CKD_DEVICE sums_t add_parts(const params_t &params, index_t, int, const sums_t &own) const {
         const bool has_channel = thread_id() < slice_channels(params);
-        if (round > 0)
-            wait();
         if (has_channel)
-            *published = own;
-        asm volatile("barrier.cluster.arrive.release;" ::: "memory");
-        wait();
-        const sums_t total = total_of<8>(0, 1, has_channel ? params.parts : 0, [&](int other) {
-            const sums_t *remote;
-            asm("mapa.u64 %0, %1, %2;" : "=l"(remote) : "l"(published), "r"(other));
-            return *remote;
-        });
-        asm volatile("barrier.cluster.arrive.relaxed;" ::"r"((int)total[0]) : "memory");
-        return total;
+            box(params, 0)[thread_id()] = own;
+        block_barrier();
+        mailbox(params).wait_until_all_open();
+        for (int other = wave_id(); other < params.parts; other += waves)
+            for (int i = lane_id(); i < pieces(params); i += wave_size)
+                mailbox(params).send(other, (piece_t *)box(params, 1 + part) + i,
+                                     ((piece_t *)box(params, 0))[i]);
+        mailbox(params).wait_for_all_bytes();
+        return total_of<max_cluster>(0, 1, has_channel ? params.parts : 0,
+                                     [&](int other) { return box(params, 1 + other)[thread_id()]; });
     }
 
-    // A block's shared memory must outlive the others' reads of it.
-    CKD_DEVICE void leave(const params_t &, int) const {
-        wait();
-    }
-
-    static CKD_DEVICE void wait() {
-        asm volatile("barrier.cluster.wait;" ::: "memory");
-    }
+    CKD_DEVICE void leave(const params_t &, int) const {}
 };
 
-CKD_DEVICE team_t own_team(const params_t &params) {
+CKD_DEVICE team_t join_team(const params_t &params) {
+    team_t::mailbox(params).open(params.parts * team_t::pieces(params) * sizeof(team_t::piece_t));
     return {block_id() / params.parts, block_id() % params.parts};
 }
 
@@ -146,7 +154,7 @@ struct team_t {
 };
 
 // Neighbouring blocks take neighbouring slices of the same rows.
-CKD_DEVICE team_t own_team(const params_t &params) {
+CKD_DEVICE team_t join_team(const params_t &params) {
     int part = block_id();
     const int index = peel(part, params.teams);
     return {index, part};

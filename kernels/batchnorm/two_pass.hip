@@ -147,19 +147,17 @@ CKD_DEVICE void gather_batch(const params_t &params, const column_t &column, row
 
 // Gives memory something to do while the team adds up its sums.
 CKD_DEVICE void prefetch_slice(const params_t &params, index_t slice, rows_t rows) {
-#if CKD_PTX && CKD_PREFETCH
     const column_t column = column_of(params, slice);
-    for (int step = 0; step < CKD_PREFETCH && rows[step] < column.rows; step++) {
+    for (int step = 0; step < batch && rows[step] < column.rows; step++) {
         const place_t place = place_of(params, column, rows[step]);
-        asm volatile("prefetch.global.L2 [%0];" ::"l"((const CKD_X_T *)params.x.data + place.x));
-        if (backward)
-            asm volatile("prefetch.global.L2 [%0];" ::"l"((const CKD_DY_T *)params.dy.data + place.dy));
+        request_in_cache((const CKD_X_T *)params.x.data + place.x);
+        if constexpr (backward)
+            request_in_cache((const CKD_DY_T *)params.dy.data + place.dy);
     }
-#endif
 }
 
 CKD_KERNEL(threads, CKD_BLOCKS_PER_PROCESSOR) batchnorm_two_pass(CKD_PARAMS(params_t) params) {
-    const team_t team = own_team(params);
+    const team_t team = join_team(params);
     const int block_rows = threads >> params.lane_shift;
     const rows_t rows{team.part * block_rows + (thread_id() >> params.lane_shift), params.parts * block_rows};
     wait_for_earlier_launch();
@@ -187,7 +185,8 @@ CKD_KERNEL(threads, CKD_BLOCKS_PER_PROCESSOR) batchnorm_two_pass(CKD_PARAMS(para
             gather_batch(params, column, rows, step, loaded, gathering);
             load_batch(params, column, rows, step + batch, loaded);
         }
-        prefetch_slice(params, slice + params.teams.value, rows);
+        if constexpr (CKD_PREFETCHES)
+            prefetch_slice(params, slice + params.teams.value, rows);
 
         if (thread_id() >> params.lane_shift == 0)
             own_entries(params, table_centre) = gathering.centre;

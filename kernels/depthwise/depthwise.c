@@ -29,42 +29,51 @@ typedef struct {
 
 /* Whole columns have no halo, and short tiles fill the device: one instance for each. */
 static void offer(instance_list_t *list, const problem_t *problem, const target_t *target, shape_t shape) {
-    static const int threads_per_processor[] = {300, 700, 2800};
+    static const int threads_per_processor[] = {300, 700, 2800, 8000};
     schedule_t plain = depthwise_describe(problem);
     int64_t rows = depthwise_periods(&plain.params.height);
-    int choices[INSTANCE_CHOICES] = {longest_run(problem, shape.run),
-                                     even_piece(depthwise_periods(&plain.params.width), shape.strip),
-                                     plain.has_layers ? 1 : shape.ahead, (int)rows, shape.prefetch};
+    int choices[INSTANCE_CHOICES] = {
+        longest_run(problem, shape.run), even_piece(depthwise_periods(&plain.params.width), shape.strip),
+        plain.has_layers ? 1 : shape.ahead, (int)rows, target->vendor == VENDOR_NVIDIA ? shape.prefetch : 0};
     if (plain.params.width.targets == 1 && !plain.has_layers && plain.rows.filter < 16)
         choices[CHOICE_AHEAD] *= 2;
     schedule_t whole = depthwise_schedule(choices, problem, target);
     int64_t threads = whole.tiles * (whole.params.channels / whole.run);
-    for (size_t i = 0; i < sizeof threads_per_processor / sizeof *threads_per_processor; i++) {
+    /* The weight gradient gains nothing from the shortest. */
+    for (int i = 0; i < (problem->op == OP_BWD_WEIGHT ? 3 : 4); i++) {
         int64_t wanted = divide_up(rows, divide_up(threads_per_processor[i] * target->processors, threads));
-        int64_t shortest = (i == 0 ? 1 : 3) * plain.open_rows;
+        int64_t shortest = (i == 0 ? 1 : i < 3 ? 3 : 2) * plain.open_rows;
         choices[CHOICE_ROWS] = even_piece(rows, larger_of(wanted, shortest));
         schedule_t schedule = depthwise_schedule(choices, problem, target);
         if (depthwise_fits(&schedule, target))
-            instance_add(list, &depthwise_family, choices, "run=%d,strip=%d,ahead=%d,rows=%d,p%d",
+            instance_add(list, &depthwise_family, choices, "run=%d,strip=%d,ahead=%d,rows=%d,prefetch=%d",
                          choices[CHOICE_RUN], choices[CHOICE_STRIP], choices[CHOICE_AHEAD],
-                         choices[CHOICE_ROWS], shape.prefetch);
+                         choices[CHOICE_ROWS], choices[CHOICE_PREFETCH]);
     }
 }
 
+/* Each list ends with a run of 0. */
+static const shape_t *shapes_for(const problem_t *problem) {
+    static const shape_t small[] = {{2, 7, 3, 0}, {4, 4, 3, 0}, {4, 4, 1, 2}, {4, 2, 3, 0}, {0}};
+    static const shape_t strided[] = {{4, 2, 2, 0}, {4, 2, 1, 2}, {4, 1, 2, 0}, {2, 4, 2, 0}, {0}};
+    static const shape_t large[] = {{2, 7, 1, 1}, {1, 7, 1, 1}, {2, 7, 1, 2}, {1, 4, 1, 1}, {0}};
+    static const shape_t small_weight[] = {{2, 7, 3, 0}, {4, 4, 3, 0}, {4, 4, 2, 0}, {8, 2, 2, 0},
+                                           {4, 7, 1, 0}, {4, 7, 1, 2}, {0}};
+    static const shape_t strided_weight[] = {{4, 2, 2, 0}, {8, 2, 1, 0}, {4, 1, 2, 0}, {0}};
+    static const shape_t large_weight[] = {{2, 7, 1, 0}, {1, 7, 1, 0}, {1, 4, 1, 0}, {0}};
+    const int64_t *filter = filter_lengths(problem);
+    bool weight = problem->op == OP_BWD_WEIGHT;
+    if (filter[AXIS_H] * filter[AXIS_W] > 9)
+        return weight ? large_weight : large;
+    if (problem->stride[WIDTH] > 1)
+        return weight ? strided_weight : strided;
+    return weight ? small_weight : small;
+}
+
 static void list_instances(const problem_t *problem, const target_t *target, instance_list_t *list) {
-    static const shape_t small[] = {{2, 7, 3, 0}, {4, 4, 3, 0}, {4, 2, 3, 0}, {8, 2, 2, 0},
-                                    {4, 7, 1, 0}, {4, 4, 1, 0}, {4, 4, 1, 2}, {0}};
-    static const shape_t strided[] = {{2, 7, 2, 0}, {4, 2, 2, 0}, {4, 4, 1, 0}, {2, 4, 2, 0},
-                                      {8, 2, 1, 0}, {4, 1, 2, 0}, {4, 2, 1, 2}, {0}};
-    static const shape_t large[] = {{2, 7, 1, 0}, {1, 7, 1, 0}, {2, 4, 1, 0}, {1, 14, 1, 0},
-                                    {2, 7, 1, 1}, {1, 7, 1, 1}, {0}};
     if (target->vendor == VENDOR_HOST || !op_is_conv(problem->op) || !depthwise_suits(problem))
         return;
-    const int64_t *filter = filter_lengths(problem);
-    const shape_t *shape = filter[AXIS_H] * filter[AXIS_W] > 9 ? large
-                           : problem->stride[WIDTH] > 1        ? strided
-                                                               : small;
-    for (; shape->run; shape++)
+    for (const shape_t *shape = shapes_for(problem); shape->run; shape++)
         offer(list, problem, target, *shape);
 }
 

@@ -6,7 +6,8 @@
 #include "kernels/target.h"
 #include "protocol/problem.h"
 
-/* The strip counts columns of y or dy. */
+/* A thread's channels; its columns of y or dy; the steps whose loads are in flight; its rows of y or dy; and
+ * how many steps beyond its loads it asks the cache for. */
 enum { CHOICE_RUN, CHOICE_STRIP, CHOICE_AHEAD, CHOICE_ROWS, CHOICE_PREFETCH };
 
 enum { DEPTH, HEIGHT, WIDTH };

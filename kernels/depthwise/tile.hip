@@ -1,5 +1,6 @@
 // What the depthwise kernels share. A thread has a run of channels and a tile a few columns wide, and slides
 // down it with everything in registers. Each step takes `down_h` source rows and gives `up_h` target rows.
+#include "kernels/arch/cache.hip"
 #include "kernels/common/divisor.hip"
 #include "kernels/common/epilogue.hip"
 #include "kernels/common/words.hip"
@@ -166,25 +167,25 @@ struct reader_t {
 
     // Neighbouring lanes share a line, so between them one request each covers every column of a later row.
     CKD_DEVICE void prefetch(const params_t &params, const tile_t &tile) const {
-#if CKD_PTX && CKD_PREFETCH
-        constexpr int own_columns = strip * down_w / up_w, rows = CKD_PREFETCH * down_h;
-        constexpr int requests = (own_columns * run * sizeof(source_t) + 31) / 32,
-                      span = (own_columns + requests - 1) / requests;
-        const source_t *first = pixel + rows * params.source_row_pitch +
-                                ((filter_w - 1) / 2 / up_w + thread_id() % span) * CKD_SOURCE_PITCH;
-        if ((u32_t)(row + rows * params.height.dilation) < (u32_t)tile.end_row) {
-            CKD_UNROLL
-            for (int i = 0; i < requests; i++)
-                asm volatile("prefetch.global.L2 [%0];" ::"l"(first + i * span * CKD_SOURCE_PITCH));
-        }
-#endif
+        constexpr int sector_bytes = 32, rows = CKD_PREFETCH * down_h;
+        constexpr int halo = (filter_w - 1) / 2 / up_w, columns = strip * down_w / up_w;
+        constexpr int requests = (columns * run * sizeof(source_t) + sector_bytes - 1) / sector_bytes;
+        constexpr int span = (columns + requests - 1) / requests;
+        if ((u32_t)(row + rows * params.height.dilation) >= (u32_t)tile.end_row)
+            return;
+        const source_t *const first =
+            pixel + rows * params.source_row_pitch + (halo + thread_id() % span) * (i64_t)CKD_SOURCE_PITCH;
+        CKD_UNROLL
+        for (int i = 0; i < requests; i++)
+            request_in_cache(first + i * span * (i64_t)CKD_SOURCE_PITCH);
     }
 
     CKD_DEVICE void load_step(const params_t &params, const tile_t &tile, source_rows_t &rows) {
         CKD_UNROLL
         for (int i = 0; i < down_h; i++) {
             rows[i].load(pixel, (u32_t)row < (u32_t)tile.end_row ? tile.column_mask : 0);
-            prefetch(params, tile);
+            if constexpr (CKD_PREFETCH > 0)
+                prefetch(params, tile);
             pixel += params.source_row_pitch;
             row += params.height.dilation;
         }

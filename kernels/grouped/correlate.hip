@@ -3,6 +3,7 @@
 // sum. A wave has CKD_WAVE_FRAGMENTS fragments of dy's channels and one of x's. Strips are the products'
 // depth, and are shared out among CKD_TEAMS waves.
 #include "kernels/common/epilogue.hip"
+#include "kernels/common/slices_params.h"
 #include "kernels/grouped/tile.hip"
 
 using x_box = box_t<CKD_X_BOX>;
@@ -69,66 +70,68 @@ CKD_DEVICE void multiply_strips(wave_sums_t &sums, const tiling_t &tiling, corne
     }
 }
 
-// Into the first team's waves, in a fixed order.
-CKD_DEVICE void add_teams(wave_sums_t &sums, int team) {
-    constexpr int team_threads = team_waves * wave_size, pieces = product::sum_count / 4;
-    using piece_t = pack_t<product::sum_t, 4>;
-    piece_t *handed = shared_memory<piece_t>() + thread_id() % team_threads;
-    CKD_NO_UNROLL
-    for (int other = 1; other < CKD_TEAMS; other++) {
-        block_barrier();
-        if (team == other) {
-            CKD_UNROLL
-            for (int i = 0; i < sum_fragments * pieces; i++)
-                handed[i * team_threads] =
-                    bit_cast<pack_t<piece_t, pieces>>(sums.all[i / pieces])[i % pieces];
-        }
-        block_barrier();
-        if (team == 0) {
-            CKD_UNROLL
-            for (int i = 0; i < sum_fragments * pieces; i++) {
-                const piece_t piece = handed[i * team_threads];
-                CKD_UNROLL
-                for (int j = 0; j < 4; j++) {
-                    product::sum_t &sum = sums.all[i / pieces][i % pieces * 4 + j];
-                    sum = expr::add(sum, piece[j]);
-                }
-            }
-        }
-    }
-}
-
 struct share_t {
-    int worker, unit, z, first_x;
-    int first_k, first_c; // in the unit
+    int worker, first_unit, z, first_x;
+    int unit, first_k, first_c; // the wave's: in the slab, and in the unit
 };
 
+// In the end shared memory holds each team's sums as [group][k][tap][c], so that they leave in whole lines.
+constexpr int block_taps = along_h::taps * CKD_BLOCK_TAPS,
+              slab_filters = slab_units * CKD_UNIT_GROUPS * CKD_DY_CHANNELS;
+constexpr int tap_runs = (CKD_X_CHANNELS + SLICES_RUN - 1) / SLICES_RUN;
+
+CKD_DEVICE product::sum_t *staged(int team, int filter, int tap, int c) {
+    return shared_memory<product::sum_t>() + (team * slab_filters + filter) * CKD_FILTER_PITCH +
+           tap * tap_runs * SLICES_RUN + c;
+}
+
 // Sums whose two channels lie in different groups are dropped.
-CKD_DEVICE void store_slice(const correlate_params_t &params, wave_sums_t &sums, const share_t &share) {
+CKD_DEVICE void stage_sums(wave_sums_t &sums, const share_t &share, int team) {
     constexpr int run = smaller(product::run, CKD_X_CHANNELS & -CKD_X_CHANNELS);
     CKD_UNROLL
     for (int index = 0; index < CKD_WAVE_FRAGMENTS * product::sum_count; index += run) {
         const int fragment = index / product::sum_count, first = index % product::sum_count;
         const u32_t k = share.first_k + fragment * FRAGMENT_LINES + product::row(first);
-        const u32_t c = share.first_c + product::column(first);
-        const int group_in_unit = k / CKD_DY_CHANNELS, group = share.unit * CKD_UNIT_GROUPS + group_in_unit;
-        if (group_in_unit != c / CKD_X_CHANNELS || group_in_unit >= CKD_UNIT_GROUPS ||
-            group >= params.x.groups)
+        const u32_t c = share.first_c + product::column(first), group = k / CKD_DY_CHANNELS;
+        if (group != c / CKD_X_CHANNELS || group >= CKD_UNIT_GROUPS)
             continue;
-        const auto start = epilogue::shifted(epilogue::locate(params.epilogue, group, k % CKD_DY_CHANNELS,
-                                                              c % CKD_X_CHANNELS, share.z, 0, share.first_x),
-                                             share.worker * params.slice_stride);
+        const int filter = share.unit * CKD_UNIT_GROUPS * CKD_DY_CHANNELS + k;
         CKD_UNROLL
-        for (int tap = 0; tap < along_h::taps * CKD_BLOCK_TAPS; tap++) {
-            const int y = tap / CKD_BLOCK_TAPS, x = tap % CKD_BLOCK_TAPS;
+        for (int tap = 0; tap < block_taps; tap++) {
             pack_t<product::sum_t, run> values;
             CKD_UNROLL
             for (int i = 0; i < run; i++)
-                values[i] = sums.of(y, x, fragment)[first + i];
-            const auto row = epilogue::moved(params.epilogue, start, epilogue::axis_h, y);
-            epilogue::store(params.epilogue, epilogue::moved(params.epilogue, row, epilogue::axis_w, x),
-                            values);
+                values[i] = sums.of(tap / CKD_BLOCK_TAPS, tap % CKD_BLOCK_TAPS, fragment)[first + i];
+            *(pack_t<product::sum_t, run> *)staged(team, filter, tap, c % CKD_X_CHANNELS) = values;
         }
+    }
+}
+
+// Adds the teams' sums in a fixed order.
+CKD_DEVICE void store_slice(const correlate_params_t &params, const share_t &share) {
+    using run_t = pack_t<product::sum_t, SLICES_RUN>;
+    const auto start = epilogue::shifted(epilogue::locate(params.epilogue, share.first_unit * CKD_UNIT_GROUPS,
+                                                          0, 0, share.z, 0, share.first_x),
+                                         share.worker * params.slice_stride);
+    const int filters =
+        smaller(slab_filters, (params.x.groups - share.first_unit * CKD_UNIT_GROUPS) * CKD_DY_CHANNELS);
+    CKD_NO_UNROLL
+    for (u32_t index = thread_id(); index < (u32_t)filters * block_taps * tap_runs; index += threads) {
+        const u32_t c = index % tap_runs * SLICES_RUN, tap = index / tap_runs % block_taps,
+                    filter = index / (tap_runs * block_taps);
+        run_t total = *(const run_t *)staged(0, filter, tap, c);
+        CKD_UNROLL
+        for (int team = 1; team < CKD_TEAMS; team++) {
+            const run_t part = *(const run_t *)staged(team, filter, tap, c);
+            CKD_UNROLL
+            for (int i = 0; i < SLICES_RUN; i++)
+                total[i] = expr::add(total[i], part[i]);
+        }
+        // A slice is dense, and pads its channels to whole runs.
+        const int taps_apart = tap / CKD_BLOCK_TAPS * along_w::taps + tap % CKD_BLOCK_TAPS;
+        const int offset =
+            (filter * along_d::taps * along_h::taps * along_w::taps + taps_apart) * tap_runs * SLICES_RUN + c;
+        store_results(params.epilogue, epilogue::shifted(start, offset), total);
     }
 }
 
@@ -139,8 +142,8 @@ CKD_KERNEL(threads, CKD_RESIDENT_BLOCKS) grouped_correlate(CKD_PARAMS(correlate_
     const int team = wave_id() / team_waves, member = wave_id() % team_waves;
     share_t share{block_id()};
     const u32_t slab = peel(share.worker, tiling.slabs);
-    const int first_unit = slab / (tap_parts * along_d::taps) * slab_units;
-    share.unit = first_unit + member / unit_waves;
+    share.first_unit = slab / (tap_parts * along_d::taps) * slab_units;
+    share.unit = member / unit_waves;
     share.z = slab / tap_parts % along_d::taps;
     share.first_x = slab % tap_parts * CKD_BLOCK_TAPS;
     share.first_k = member % unit_waves / x_fragments * CKD_WAVE_FRAGMENTS * FRAGMENT_LINES;
@@ -151,9 +154,9 @@ CKD_KERNEL(threads, CKD_RESIDENT_BLOCKS) grouped_correlate(CKD_PARAMS(correlate_
         char *boxes = shared_memory() + ZERO_BYTES + stage * stage_bytes;
         corner_t corner = halo_corner(corner_of(job));
         corner.column += along_w::offset(share.first_x);
-        x_box::copy(boxes, params.x, tiling, corner, first_unit, 0,
+        x_box::copy(boxes, params.x, tiling, corner, share.first_unit, 0,
                     [&](int depth) { return along_d::source_of(depth, share.z); });
-        dy_box::copy(boxes + x_box::bytes, params.dy, tiling, corner_of(job), first_unit, 0,
+        dy_box::copy(boxes + x_box::bytes, params.dy, tiling, corner_of(job), share.first_unit, 0,
                      [](int depth) { return depth; });
     };
 
@@ -166,15 +169,16 @@ CKD_KERNEL(threads, CKD_RESIDENT_BLOCKS) grouped_correlate(CKD_PARAMS(correlate_
 
     wave_sums_t sums{};
     run_pipeline(jobs, copy, [&](int job, int stage) {
-        const u32_t boxes = ZERO_BYTES + stage * stage_bytes, unit = member / unit_waves;
-        const u32_t x_start = boxes + unit * x_box::unit_bytes + share.first_c * sizeof(element_t);
+        const u32_t boxes = ZERO_BYTES + stage * stage_bytes;
+        const u32_t x_start = boxes + share.unit * x_box::unit_bytes + share.first_c * sizeof(element_t);
         const u32_t dy_start =
-            boxes + x_box::bytes + unit * dy_box::unit_bytes + share.first_k * sizeof(element_t);
+            boxes + x_box::bytes + share.unit * dy_box::unit_bytes + share.first_k * sizeof(element_t);
         CKD_NO_UNROLL
         for (int strip = team * product::depth; strip < strip_count; strip += CKD_TEAMS * product::depth)
             multiply_strips(sums, tiling, corner_of(job), strip, x_start, dy_start);
     });
-    add_teams(sums, team);
-    if (team == 0)
-        store_slice(params, sums, share);
+    block_barrier();
+    stage_sums(sums, share, team);
+    block_barrier();
+    store_slice(params, share);
 }

@@ -2,12 +2,14 @@
 
 #include <math.h>
 
+#include "kernels/common/slices_params.h"
+
 enum { SCHEDULERS = 4, MAX_WAVES = 16, MAX_RESIDENT = 4, MAX_TAP_SUMS = 18 };
 enum { SCHEDULER_REGISTERS = 512, THREAD_REGISTERS = 255, BLOCK_RESERVED_BYTES = 1024 };
 
 /* A processor's cycles, as on an H100. Elsewhere they only rank the choices. */
 static const double cycles_per_us = 1700, product_cycles = 3, fma_product_cycles = 20, load_cycles = 4;
-static const double l2_bytes_per_cycle = 30, shared_bytes_per_cycle = 80, job_cycles = 150,
+static const double l2_bytes_per_cycle = 30, shared_bytes_per_cycle = 80, job_cycles = 250,
                     start_cycles = 3000, packing_cycles = 2000;
 static const double job_instructions = 110, access_instructions = 9;
 
@@ -83,11 +85,14 @@ static work_t lay_out_correlation(const shape_t *shape, const choices_t *choices
                             choices->slab, 0);
     const int team_waves = choices->slab * layout->unit_steps * layout->unit_fragments / fragments;
     const int sums = down->taps * layout->block_taps * fragments;
-    const int sum_bytes = team_waves * sums * FRAGMENT_LINES * FRAGMENT_LINES * (int)sizeof(float);
+    /* The padding puts the rows of a product in different banks. */
+    layout->filter_pitch =
+        down->taps * layout->block_taps * (int)round_up(shape->source_channels, SLICES_RUN) + 8;
+    const int sum_bytes = choices->slab * shape->unit_groups * shape->other_channels * layout->filter_pitch *
+                          (int)sizeof(float);
     const int stage_bytes = box_bytes(&layout->source_box, choices) + box_bytes(&layout->dy_box, choices);
     layout->waves = team_waves * teams;
-    layout->shared_bytes =
-        (int)larger_of(ZERO_BYTES + choices->stages * stage_bytes, teams > 1 ? sum_bytes : ZERO_BYTES);
+    layout->shared_bytes = (int)larger_of(ZERO_BYTES + choices->stages * stage_bytes, teams * sum_bytes);
     layout->slabs = divide_up(shape->units, choices->slab) * shape->windows[ALONG_D].taps *
                     (across->taps / layout->block_taps);
 
@@ -97,7 +102,7 @@ static work_t lay_out_correlation(const shape_t *shape, const choices_t *choices
         .products = rounds * sums * choices->rows,
         .loads = rounds * (layout->block_taps * window_rows(shape, choices) + choices->rows * fragments),
         .copied_bytes = copied_bytes(&layout->source_box, choices) + copied_bytes(&layout->dy_box, choices),
-        .once_bytes = 2.0 * sum_bytes / shape->unit_groups,
+        .once_bytes = 3.5 * sum_bytes,
         .run_bytes = choices->slab * (int)smaller_of(layout->unit_steps, layout->unit_fragments) *
                      fragment_pieces * PIECE_BYTES,
         .registers =
@@ -132,18 +137,18 @@ static double predict(const shape_t *shape, const choices_t *choices, const layo
                                (shape->matrix_cores ? product_cycles : fma_product_cycles);
     const double loading =
         waves * work->loads * load_cycles + (double)together * work->copied_bytes / shared_bytes_per_cycle;
-    const double exposed = fmin(1, 3 / waves) * (together > 1 ? 1 : 1.5);
+    const double exposed = fmin(1, 3 / waves);
     const double copies = work->copied_bytes / (PIECE_BYTES * target->wave_size * layout->waves);
     const double issuing = waves / SCHEDULERS *
                            (2 * work->products + work->loads + work->jobs * job_instructions +
                             (copies + work->stores) * access_instructions);
-    const double computing = overlapped(overlapped(multiplying, loading, exposed), issuing, exposed + 0.2) +
-                             work->jobs * job_cycles;
-    const double scattered = 1 + 12.0 / work->run_bytes;
+    const double computing =
+        overlapped(overlapped(multiplying, loading, exposed), issuing, exposed) + work->jobs * job_cycles;
+    const double scattered = 1 + 0.08 * fmax(0, 128.0 / work->run_bytes - 1);
     const double moving = (double)together * (work->copied_bytes + work->stored_bytes) / l2_bytes_per_cycle;
     const double memory = shape->bytes * scattered / target->bytes_per_us * cycles_per_us / (rounds * tiles);
     const double ahead = (double)(together * (choices->stages - 1));
-    const double tile = overlapped(computing, fmax(moving * scattered, memory), 0.15 + 0.1 / ahead);
+    const double tile = overlapped(computing, fmax(moving * scattered, memory), 0.1 + 0.1 / ahead);
     const double ends =
         fmin(computing, memory) / work->jobs + (double)together * work->once_bytes / l2_bytes_per_cycle;
     return (start_cycles + rounds * (tiles * tile + ends)) / cycles_per_us;

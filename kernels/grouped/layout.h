@@ -9,6 +9,7 @@ typedef struct {
     int unit_fragments; /* of the result's channels, or dy's */
     int unit_steps;     /* of the source's channels */
     int block_taps;     /* the filter's columns whose gradient one block sums */
+    int filter_pitch;   /* between the sums of two of dy's channels, in shared memory */
     int waves, shared_bytes, resident_blocks;
     int64_t slabs, tiles, packed_bytes;
     int workers;

@@ -194,6 +194,7 @@ static void plan_correlation(const plan_t *plan) {
     launch_define(launch, "CKD_X_CHANNELS", plan->shape->source_channels);
     launch_define(launch, "CKD_DY_CHANNELS", plan->shape->other_channels);
     launch_define(launch, "CKD_BLOCK_TAPS", plan->layout->block_taps);
+    launch_define(launch, "CKD_FILTER_PITCH", plan->layout->filter_pitch);
     launch_define(launch, "CKD_TEAMS", plan->choices->split);
     bind_pixels(plan, launch, &params->x, &x);
     bind_pixels(plan, launch, &params->dy, &dy);

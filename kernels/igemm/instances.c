@@ -55,15 +55,13 @@ static const tile_t tiles[] = {
     {160, 32, 128, 2, 2, 1, 4, MMA},
     {32, 160, 128, 2, 2, 1, 4, MMA},
     /* For results too small to occupy the device: the waves share the sum. */
-    {64, 64, 128, 2, 2, 2, 5, MMA},
+    {32, 64, 128, 1, 2, 2, 8, MMA},
     {64, 32, 256, 2, 1, 4, 4, MMA},
     {32, 64, 256, 1, 2, 4, 4, MMA},
     {64, 32, 128, 2, 1, 2, 8, MMA},
     {32, 32, 256, 1, 1, 4, 6, MMA | MFMA | WMMA},
     {16, 32, 256, 1, 1, 4, 6, MMA},
     {32, 16, 256, 1, 1, 4, 6, MMA},
-    {16, 16, 256, 1, 1, 4, 6, MMA},
-    {64, 128, 128, 2, 4, 1, 4, MMA},
 };
 
 enum { TILE_COUNT = sizeof tiles / sizeof *tiles };

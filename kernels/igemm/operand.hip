@@ -177,7 +177,8 @@ struct operand_t {
                         fetched[d][part][i] =
                             buffer.template load<bits_t>(offset, valid & in_tile(line_at(i), depth));
                     else if (in_tile(line_at(i), depth))
-                        buffer.template copy<sizeof(vector_t)>(tile + places[d][i], offset, valid);
+                        buffer.template copy<sizeof(vector_t), !Gathered && CKD_CACHES_FILTER>(
+                            tile + places[d][i], offset, valid);
                 }
             }
         }

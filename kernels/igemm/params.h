@@ -28,8 +28,8 @@ typedef struct {
 typedef struct {
     divisor_t count, stride, gcd, period, fewer_taps;
     int filter_length, result_length;
+    int inverse; /* of dilation / gcd, modulo the period */
     long long pad, dilation;
-    long long inverse;       /* of dilation / gcd, modulo the period */
     long long filter_stride; /* bytes from one tap to the next */
 } igemm_phases_t;
 

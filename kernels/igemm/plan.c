@@ -6,7 +6,7 @@
 #include "kernels/common/slices.h"
 #include "kernels/igemm/params.h"
 
-enum { OTHER_AXIS = 3, LONGEST_RUN = 8, SUM_SIZE = 4 };
+enum { OTHER_AXIS = 3, LONGEST_RUN = 8, SUM_SIZE = 4, CACHED_FILTER_BYTES = 56 << 10 };
 
 static int ring_bytes(const igemm_config_t *config, const gemm_t *gemm) {
     int stages = (int)smaller_of(igemm_steps(config, gemm), config->stages);
@@ -107,7 +107,7 @@ static void fill_phases(igemm_params_t *params, const gemm_t *gemm, int axis) {
         .result_length = (int)problem->tensors[SLOT_DX].lengths[AXIS_D + axis],
         .pad = problem->pad_left[axis],
         .dilation = problem->dilation[axis],
-        .inverse = modular_inverse(problem->dilation[axis] / gcd, period),
+        .inverse = (int)modular_inverse(problem->dilation[axis] / gcd, period),
         .filter_stride = params->b.depth_strides[axis],
     };
     params->axes[axis].tap_step = -problem->dilation[axis] / gcd;
@@ -165,6 +165,8 @@ static void plan_operands(launch_t *launch, const igemm_config_t *config, const 
                   problem->op != OP_BWD_DATA && flatten_depth(sums_pixels ? &params->a : &params->b, gemm));
     launch_define(launch, "CKD_STEP_IN_ONE_TAP",
                   !sums_pixels && problem->spatial_rank > 0 && gemm->channels % config->depth == 0);
+    /* Thousands of blocks that fetch one small filter from L2 queue up at its few lines. */
+    launch_define(launch, "CKD_CACHES_FILTER", !sums_pixels && params->b.size <= CACHED_FILTER_BYTES);
     launch_define(launch, "CKD_WIDE_OFFSETS", params->a.size > INT_MAX || params->b.size > INT_MAX);
     launch_define(launch, "CKD_WIDE_INDICES", gemm->wide_indices || params->blocks > INT_MAX / 2);
 }

@@ -4,7 +4,7 @@
 enum { PATCH_ROWS, PATCH_COLUMNS, WAVES_DOWN, WAVES_ACROSS, CHANNELS, STAGES };
 
 static bool reads_words(const stem_t *stem, const stem_window_t *window) {
-    return !window->shifts && stem->dilation[ALONG_W] == 1 &&
+    return !window->shifts && !window->planar && stem->dilation[ALONG_W] == 1 &&
            stem->stride[ALONG_W] * stem->thin_channels * stem->element_size % 4 == 0;
 }
 

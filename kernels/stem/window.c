@@ -8,13 +8,15 @@ static bool has_packed_pixels(const stem_t *stem) {
 }
 
 /* Such a piece lies wholly inside a row or wholly in its padding, and at the same place in every tile. */
-static int fitting_piece(const stem_t *stem, int tile_columns) {
+static int fitting_piece(const stem_t *stem, bool planar, int tile_columns) {
     tensor_t rows = stem->thin;
-    rows.strides[AXIS_C] = 1;
-    rows.strides[AXIS_W] = 0;
-    int piece = tensor_vector_width(&rows, AXIS_C), channels = stem->thin_channels;
-    while (thin_length(stem, ALONG_W) * channels % piece ||
-           tile_columns * stem->stride[ALONG_W] * channels % piece)
+    if (!planar) {
+        rows.strides[AXIS_C] = 0;
+        rows.strides[AXIS_W] = 1;
+    }
+    int piece = tensor_vector_width(&rows, AXIS_W), per_pixel = planar ? 1 : stem->thin_channels;
+    while (thin_length(stem, ALONG_W) * per_pixel % piece ||
+           tile_columns * stem->stride[ALONG_W] * per_pixel % piece)
         piece /= 2;
     return piece;
 }
@@ -25,11 +27,13 @@ static int64_t congruent(int64_t least, int64_t like, int modulus) {
 }
 
 stem_window_t stem_window(const stem_t *stem, int tile_rows, int tile_columns) {
-    stem_window_t window = {.piece = has_packed_pixels(stem) ? fitting_piece(stem, tile_columns) : 1};
+    bool packed = has_packed_pixels(stem), planar = !packed && stem->thin.strides[AXIS_W] == 1;
+    int per_pixel = planar ? 1 : stem->thin_channels;
+    stem_window_t window = {.piece = packed || planar ? fitting_piece(stem, planar, tile_columns) : 1,
+                            .planar = planar};
     window.rows = (tile_rows - 1) * stem->stride[ALONG_H] + stem_reach(stem, ALONG_H) + 1;
-    int elements =
-        ((tile_columns - 1) * stem->stride[ALONG_W] + stem_reach(stem, ALONG_W) + 1) * stem->thin_channels;
-    window.shifts = has_packed_pixels(stem) && window.piece * stem->element_size < SMALLEST_BACKGROUND_COPY &&
+    int elements = ((tile_columns - 1) * stem->stride[ALONG_W] + stem_reach(stem, ALONG_W) + 1) * per_pixel;
+    window.shifts = packed && window.piece * stem->element_size < SMALLEST_BACKGROUND_COPY &&
                     stem->thin.alignment == MAX_ALIGNMENT;
     if (window.shifts) {
         const int64_t *strides = stem->thin.strides;
@@ -39,12 +43,13 @@ stem_window_t stem_window(const stem_t *stem, int tile_rows, int tile_columns) {
         window.plane_pitch =
             congruent(window.rows * window.pitch, strides[AXIS_D] * stem->dilation[ALONG_D], window.piece);
     } else {
-        window.lead = -stem->pad[ALONG_W] * stem->thin_channels & (window.piece - 1);
+        window.lead = -stem->pad[ALONG_W] * per_pixel & (window.piece - 1);
         window.pitch = round_up(window.lead + elements, larger_of(window.piece, 4 / stem->element_size));
         window.row_pieces = (int)(window.pitch / window.piece);
         window.plane_pitch = window.rows * window.pitch;
     }
-    int64_t total = stem->taps[ALONG_D] * window.plane_pitch + (window.shifts ? window.piece : 0);
+    int64_t total = stem->taps[ALONG_D] * (planar ? stem->thin_channels : 1) * window.plane_pitch +
+                    (window.shifts ? window.piece : 0);
     window.bytes = round_up(total * stem->element_size, 128);
     return window;
 }
@@ -55,6 +60,7 @@ double stem_window_cost(const stem_t *stem, const stem_window_t *window) {
 
 void stem_define_window(launch_t *launch, const stem_window_t *window) {
     launch_define(launch, "CKD_WINDOW_SHIFTS", window->shifts);
+    launch_define(launch, "CKD_WINDOW_PLANAR", window->planar);
     launch_define(launch, "CKD_WINDOW_PIECE", window->piece);
     launch_define(launch, "CKD_WINDOW_LEAD", window->lead);
     launch_define(launch, "CKD_WINDOW_ROWS", window->rows);

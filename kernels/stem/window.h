@@ -9,6 +9,7 @@ typedef struct {
     int piece; /* what one copy moves */
     int lead;  /* in front of each row, to align its pieces */
     bool shifts;
+    bool planar; /* each channel has planes of its own, as in the tensor */
     int rows, row_pieces;
     int64_t pitch, plane_pitch, bytes;
 } stem_window_t;
