@@ -162,6 +162,7 @@ void epilogue_finish_reductions(recipe_t *recipe, const epilogue_t *epilogue) {
     launch->shared_bytes = launch->threads * sizeof(double);
     launch->grid[0] = channels ? divide_up(channels, REDUCE_CHANNELS) : 1;
     launch->grid[1] = 2;
+    launch->starts_early = true;
     params->rows = epilogue->rows;
     params->channels = channels;
     params->group_channels = sums_shape(epilogue)->lengths[AXIS_C];

@@ -6,6 +6,7 @@
 CKD_KERNEL(REDUCE_CHANNELS *REDUCE_ROWS, 1) reduce_rows(CKD_PARAMS(reduce_params_t) params) {
     const int which = block_id(1), thread = thread_id();
     wait_for_earlier_launch();
+    let_next_launch_start();
     if (params.amax && block_id() == 0 && which == 0 && thread == 0) {
         *params.amax = bit_cast<float>(*params.amax_bits);
         *params.amax_bits = 0;

@@ -8,6 +8,7 @@ namespace hopper {
 struct landing_t {
     u32_t address, barrier;
     bool to_both;
+    u64_t policy = NORMAL_POLICY;
 };
 
 // For a map of rank 2, `image` is the row.
@@ -102,22 +103,19 @@ CKD_DEVICE void prefetch_map(const encoded_map_t &map) {
     asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
 }
 
-CKD_DEVICE void prefetch_to_l2(const void *address) {
-    asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
-}
-
 #define CKD_BULK_LOAD(rank, mode, coordinates, offsets, ...)                                                 \
     if (landing.to_both)                                                                                     \
-        asm volatile("cp.async.bulk.tensor." rank ".shared::cluster.global" mode                             \
-                     ".mbarrier::complete_tx::bytes.multicast::cluster [%0], [%1, " coordinates              \
-                     "], [%2]" offsets ", %3;" ::"r"(landing.address),                                       \
-                     "l"(&map), "r"(landing.barrier), "h"((u16_t)3), __VA_ARGS__                             \
-                     : "memory");                                                                            \
+        asm volatile(                                                                                        \
+            "cp.async.bulk.tensor." rank ".shared::cluster.global" mode                                      \
+            ".mbarrier::complete_tx::bytes.multicast::cluster.L2::cache_hint [%0], [%1, " coordinates        \
+            "], [%2]" offsets ", 3, %3;" ::"r"(landing.address),                                             \
+            "l"(&map), "r"(landing.barrier), "l"(landing.policy), __VA_ARGS__                                \
+            : "memory");                                                                                     \
     else                                                                                                     \
         asm volatile("cp.async.bulk.tensor." rank ".shared::cluster.global" mode                             \
-                     ".mbarrier::complete_tx::bytes [%0], [%1, " coordinates "], [%2]" offsets               \
-                     ";" ::"r"(landing.address),                                                             \
-                     "l"(&map), "r"(landing.barrier), "h"((u16_t)3), __VA_ARGS__                             \
+                     ".mbarrier::complete_tx::bytes.L2::cache_hint [%0], [%1, " coordinates                  \
+                     "], [%2]" offsets ", %3;" ::"r"(landing.address),                                       \
+                     "l"(&map), "r"(landing.barrier), "l"(landing.policy), __VA_ARGS__                       \
                      : "memory")
 
 CKD_DEVICE void load_box(const landing_t &landing, const encoded_map_t &map, int a, int b, int c, int d) {

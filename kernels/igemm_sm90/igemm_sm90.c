@@ -7,7 +7,7 @@
 #include "kernels/igemm_sm90/tiling.h"
 #include "kernels/igemm_sm90/walk_params.h"
 
-enum { MAX_OFFERED = 20, LEAST_GROUP_CHANNELS = 16 };
+enum { MAX_OFFERED = 20, WITH_MEMORY_OPTIONS = 6, LEAST_GROUP_CHANNELS = 16 };
 
 extern const family_t igemm_sm90_family;
 
@@ -38,24 +38,44 @@ static bool is_our_kind(const problem_t *problem, const target_t *target) {
 
 static void add_instance(instance_list_t *list, const tiling_t *tiling, const problem_t *problem) {
     static const char *const shares[] = {"", ",share=rows", ",share=columns"};
+    static const char *const options[] = {",halo", ",resident", ",merge=2", ",merge=4",
+                                          ",wide", ",skew",     ",drop"};
+    char words[INSTANCE_NAME_SIZE] = "";
+    int length = tiling->splits > 1 ? snprintf(words, sizeof words, ",split=%d", tiling->splits) : 0;
+    for (size_t bit = 0; bit < sizeof options / sizeof *options; bit++)
+        if (tiling->options >> bit & 1)
+            length += snprintf(words + length, sizeof words - length, "%s", options[bit]);
     int choices[INSTANCE_CHOICES];
-    char split[24] = "";
     memcpy(choices, tiling, sizeof choices);
-    if (tiling->splits > 1)
-        snprintf(split, sizeof split, ",split=%d", tiling->splits);
     int depth =
         tiling->row_bytes / dtype_size(problem->tensors[problem->op == OP_FWD ? SLOT_X : SLOT_DY].type);
-    instance_add(list, &igemm_sm90_family, choices, "%dx%dx%d,%dx%d%s%s%s%s", tile_rows(tiling),
-                 tile_columns(tiling), depth, tiling->row_teams, tiling->column_teams,
-                 tiling->options & OPTION_HALO ? ",halo" : "",
-                 tiling->options & OPTION_RESIDENT ? ",resident" : "", shares[tiling->shares], split);
+    instance_add(list, &igemm_sm90_family, choices, "%dx%dx%d,%dx%d%s%s", tile_rows(tiling),
+                 tile_columns(tiling), depth, tiling->row_teams, tiling->column_teams, shares[tiling->shares],
+                 words);
+}
+
+/* Pointwise layers are mostly bound by memory. These need no kernels of their own. */
+static void add_memory_options(instance_list_t *list, const tiling_t *tiling, const problem_t *problem) {
+    static const int options[] = {OPTION_WIDE, OPTION_DROP, OPTION_SKEW, OPTION_WIDE | OPTION_SKEW};
+    const int64_t *filter = problem->tensors[filter_slot(problem->op)].lengths;
+    bool pointwise = filter[AXIS_D] * filter[AXIS_H] * filter[AXIS_W] == 1;
+    int64_t depth_bytes =
+        filter[problem->op == OP_FWD ? AXIS_C : AXIS_N] * dtype_size(problem->tensors[SLOT_W].type);
+    bool can_skew =
+        problem->op != OP_BWD_WEIGHT && tiling->splits == 1 && depth_bytes > 2LL * tiling->row_bytes;
+    for (int i = 0; pointwise && i < (can_skew ? 4 : 2); i++) {
+        tiling_t variant = *tiling;
+        variant.options |= options[i];
+        add_instance(list, &variant, problem);
+    }
 }
 
 /* The model is rough, so a tiling much like one already chosen counts as dearer than it is. */
 static double likeness(const tiling_t *a, const tiling_t *b) {
-    bool same_kind =
-        a->blocks == b->blocks && a->row_teams == b->row_teams && a->column_teams == b->column_teams &&
-        (a->options & OPTION_HALO) == (b->options & OPTION_HALO) && (a->splits > 1) == (b->splits > 1);
+    bool same_kind = a->blocks == b->blocks && a->row_teams == b->row_teams &&
+                     a->column_teams == b->column_teams &&
+                     (a->options & OPTION_HALO) == (b->options & OPTION_HALO) &&
+                     (a->splits > 1) == (b->splits > 1) && merged_splits(a) == merged_splits(b);
     if (!same_kind)
         return 1;
     return a->columns == b->columns && a->shares == b->shares ? 1.1 : 1.04;
@@ -72,6 +92,8 @@ static void list(const problem_t *problem, const target_t *target, instance_list
             best = offers.items[i].cost < best->cost ? &offers.items[i] : best;
         tiling_t tiling = best->tiling;
         add_instance(instances, &tiling, problem);
+        if (chosen < WITH_MEMORY_OPTIONS)
+            add_memory_options(instances, &tiling, problem);
         *best = offers.items[--offers.count];
         for (int i = 0; i < offers.count; i++)
             offers.items[i].cost *= likeness(&offers.items[i].tiling, &tiling);

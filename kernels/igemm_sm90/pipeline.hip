@@ -71,8 +71,16 @@ struct ring_t {
     }
 };
 
+// Parameters reach the constant cache a line at a time, and a thread that needs eight would wait for each in
+// turn. So each warp fetches one at the start.
+template <typename First> CKD_DEVICE void fetch_params(const First &first, char *barriers) {
+    constexpr int line_words = 16, lines = 8;
+    *(volatile int *)(barriers + SINK_OFFSET) = ((const int *)&first)[thread_id() / 32 % lines * line_words];
+}
+
 // All threads call this. `readers` is the number of warpgroups that read each stage.
-CKD_DEVICE ring_t open_ring(u32_t barriers, int readers, int shares) {
+CKD_DEVICE ring_t open_ring(char *memory, int readers, int shares) {
+    const u32_t barriers = ptx::shared_address(memory);
     if (thread_id() < 2 * MAX_STAGES) {
         hopper::barrier_init(barriers + 8 * thread_id(),
                              thread_id() < MAX_STAGES ? 1 : readers * 4 * cluster_size(shares));
@@ -91,8 +99,11 @@ struct releaser_t {
     u32_t empty_barriers;
     bool takes_part;
 
-    CKD_DEVICE releaser_t(const ring_t &ring, int shares) : takes_part(lane_id() < cluster_size(shares)) {
-        empty_barriers = hopper::address_in_block(ring.barriers + 8 * MAX_STAGES, takes_part ? lane_id() : 0);
+    // A block that shares no operand can still be in a cluster, where it has `own_rank`.
+    CKD_DEVICE releaser_t(const ring_t &ring, int shares, int own_rank = 0)
+        : takes_part(lane_id() < cluster_size(shares)) {
+        empty_barriers = hopper::address_in_block(ring.barriers + 8 * MAX_STAGES,
+                                                  shares == SHARES_NOTHING ? own_rank : lane_id() % 2);
     }
 
     // A negative stage is none.

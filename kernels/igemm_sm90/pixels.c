@@ -45,7 +45,7 @@ static int store_mode(const product_t *product) {
     const problem_t *problem = product->problem;
     const tensor_t *result = product->result;
     bool in_registers = dtype_size(result->type) == 2 && tensor_vector_width(result, AXIS_C) == RUN &&
-                        result->lengths[AXIS_C] % RUN == 0 && !epilogue_has_reductions(problem);
+                        result->lengths[AXIS_C] % RUN == 0 && !problem_has(problem, SLOT_AMAX);
     for (int i = 0; i < MAX_D_TENSORS; i++)
         in_registers &= is_per_channel(&problem->tensors[SLOT_D0 + i]);
     if (!in_registers)
@@ -303,8 +303,12 @@ static void fill_params(pixels_params_t *params, const product_t *product, const
     params->work_count = (int)layout->work_count;
     params->inner_phases = make_divisor(layout->inner_phases);
     params->shares = tiling->shares;
+    params->policy = cache_policy(tiling->options & OPTION_DROP);
+    params->starts =
+        make_divisor(tiling->options & OPTION_SKEW && tiling->splits == 1 ? layout->depth_steps : 1);
     params->channels = (int)product->result->lengths[AXIS_C];
     params->images = (int)product->result->lengths[AXIS_N];
+    params->pixels = (int)product->points;
     params->group_depth = (int)product->image.strides[AXIS_G];
     params->depth_steps = (int)layout->depth_steps;
     params->stages = make_divisor(layout->stages);
@@ -348,10 +352,11 @@ void pixels_plan(const tiling_t *tiling, const problem_t *problem, const target_
         slices = slices_reserve(recipe, problem, tiling->splits);
         epilogue = slices_epilogue(&slices);
     } else {
-        /* Each warp has a row of partial sums. */
+        /* Each warpgroup has a row of partial sums, or each warp where the sums are staged. */
         int64_t blocks = layout.units / (layout.channel_tiles * product.image.lengths[AXIS_G]) *
                          (tiling->shares == SHARES_ROWS ? 2 : 1);
-        epilogue_reserve_rows(recipe, &epilogue, blocks * 8 / tiling->row_teams, false);
+        epilogue_reserve_rows(recipe, &epilogue,
+                              blocks * (layout.store >= STORE_SUMS ? 8 : 2) / tiling->row_teams, false);
     }
 
     launch_t *launch = tiling_launch(recipe, tiling, "kernels/igemm_sm90/pixels.hip", "convolve_pixels",
@@ -367,10 +372,12 @@ void pixels_plan(const tiling_t *tiling, const problem_t *problem, const target_
 
     tensor_map_t map =
         window_map(&product.phases.window, &product.image, tiling->row_bytes, layout.box_pixels);
+    map.l2_promotion_bytes = tiling->options & OPTION_WIDE ? 256 : 128;
     launch_bind_map(launch, &params->image, image, &map);
     map = product.transposes_filter
               ? filter_map(&product.filter, AXIS_C, 2 * BLOCK_CHANNELS, tiling->row_bytes / 2)
               : filter_map(&product.filter, product.filter_axis, tiling->row_bytes, BLOCK_CHANNELS);
+    map.l2_promotion_bytes = tiling->options & OPTION_WIDE ? 256 : 128;
     launch_bind_map(launch, &params->filter, filter, &map);
     if (layout.store == STORE_BULK) {
         map = result_map(product.result, layout.chunk);

@@ -107,8 +107,9 @@ convolve_pixels(CKD_PARAMS(with_aligned_maps_t<pixels_params_t>) params) {
         if (store_mode == STORE_BULK)
             hopper::prefetch_map(params.result);
     }
-    const ring_t ring = open_ring(ptx::shared_address(shared_memory()) + params.barriers_offset,
-                                  takes_turns ? 1 : 2, params.shares);
+    char *barriers = shared_memory() + params.barriers_offset;
+    fetch_params(params.walk, barriers);
+    const ring_t ring = open_ring(barriers, takes_turns ? 1 : 2, params.shares);
     const int team = warpgroup_id();
     if (team == 2) {
         hopper::shrink_registers<40>();

@@ -7,6 +7,8 @@
 template <typename AtTap>
 CKD_DEVICE void walk_taps(const pixels_params_t &params, const tile_t &tile, AtTap at_tap) {
     int index[3] = {}, depth_step = 0;
+    int row = quotient(cluster_id(params.shares), params.channel_tiles);
+    const int start = peel(row, params.starts);
     if constexpr (CKD_IS_SPLIT) {
         if (u32_t rest = tile.first_step) {
             depth_step = rest % params.depth_steps, rest /= params.depth_steps;
@@ -22,7 +24,9 @@ CKD_DEVICE void walk_taps(const pixels_params_t &params, const tile_t &tile, AtT
         left -= end - depth_step;
         CKD_NO_UNROLL
         do
-            at_depth(depth_step * depth);
+            at_depth(
+                (depth_step + start - (depth_step + start < params.depth_steps ? 0 : params.depth_steps)) *
+                depth);
         while (++depth_step < end);
         if (++index[2] == tile.phases[2].tap_count) {
             index[2] = 0;
@@ -50,9 +54,9 @@ CKD_DEVICE void load_images(const pixels_params_t &params, ring_t ring, bool fir
                 offsets[axis] = tile.phases[axis].first_offset + index[axis] * params.axes[axis].offset_step;
             return [&, offsets](int along) {
                 ring.wait_until_empty();
-                hopper::load_pixels({base + ring.stage * params.image_bytes, ring.full(), shared},
-                                    params.image, params.walk.rank, tile.group * params.group_depth + along,
-                                    pixel, offsets);
+                hopper::load_pixels(
+                    {base + ring.stage * params.image_bytes, ring.full(), shared, params.policy},
+                    params.image, params.walk.rank, tile.group * params.group_depth + along, pixel, offsets);
                 if (first)
                     hopper::barrier_expect(ring.full(),
                                            params.image_bytes + (filter_loads-- > 0 ? filter_bytes : 0));

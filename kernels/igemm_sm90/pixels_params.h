@@ -34,11 +34,13 @@ typedef struct {
     divisor_t inner_phases; /* all phases, if a block does those of a tile in a row; else 1 */
     int shares;
 
-    int channels, images, group_depth, depth_steps;
+    int channels, images, pixels, group_depth, depth_steps;
     divisor_t stages, filter_slots;
     int filter_loads; /* a block's steps that load the filter: fewer than all, if it stays resident */
     int image_offset, image_bytes, image_boxes, box_pixels, filter_offset, positions_offset, barriers_offset;
     long long slice_stride;
+    unsigned long long policy; /* for the image */
+    divisor_t starts;          /* the steps along the depth at which blocks may start */
     epilogue_params_t epilogue;
 } pixels_params_t;
 

@@ -23,7 +23,7 @@ bool workspace_is_modest(const problem_t *problem, int64_t copied_bytes, int spl
 
 double stage_clocks(const tiling_t *tiling, int products, double stage_bytes, double loaded_bytes, int stages,
                     double active) {
-    const double shared_rate = 128, l2_rate = 4800, block_rate = 64, latency = 900; /* bytes and clocks */
+    const double shared_rate = 128, l2_rate = 7500, block_rate = 64, latency = 900; /* bytes and clocks */
     double count = products * tiling->blocks * tiling->row_teams * tiling->column_teams;
     double tensor = count * tiling->columns / 2;
     double shared = (count * 32 * (64 + tiling->columns) + stage_bytes / 2) / shared_rate;
@@ -47,7 +47,7 @@ launch_t *tiling_launch(recipe_t *recipe, const tiling_t *tiling, const char *fi
     launch_define(launch, "CKD_COLUMNS", tiling->columns);
     launch_define(launch, "CKD_ROW_TEAMS", tiling->row_teams);
     launch_define(launch, "CKD_COLUMN_TEAMS", tiling->column_teams);
-    launch->cluster = tiling->shares == SHARES_NOTHING ? 1 : 2;
+    launch->cluster = tiling->shares == SHARES_NOTHING ? merged_splits(tiling) : 2;
     launch->starts_early = true;
     return launch;
 }

@@ -3,6 +3,7 @@
 #define CKD_KERNELS_IGEMM_SM90_TILING_H
 
 #include "kernels/family.h"
+#include "kernels/igemm_sm90/walk_params.h"
 
 /* A warpgroup has blocks x 64 rows by `columns`, and a tile has row_teams x column_teams warpgroups. */
 typedef struct {
@@ -13,7 +14,25 @@ typedef struct {
     int options;
 } tiling_t;
 
-enum { OPTION_HALO = 1, OPTION_RESIDENT = 2 };
+enum {
+    OPTION_HALO = 1,
+    OPTION_RESIDENT = 2,
+    OPTION_MERGE_2 = 4,
+    OPTION_MERGE_4 = 8,
+    /* These only change how memory is met. */
+    OPTION_WIDE = 16, /* the L2 cache fetches 256 bytes at a time */
+    OPTION_SKEW = 32, /* blocks start at different channels */
+    OPTION_DROP = 64, /* the cache evicts what was loaded first */
+};
+
+/* The splits that a cluster adds up in its shared memory. */
+static inline int merged_splits(const tiling_t *tiling) {
+    return tiling->options & OPTION_MERGE_4 ? 4 : tiling->options & OPTION_MERGE_2 ? 2 : 1;
+}
+
+static inline unsigned long long cache_policy(bool evict_first) {
+    return evict_first ? EVICT_FIRST_POLICY : NORMAL_POLICY;
+}
 
 static inline int tile_rows(const tiling_t *tiling) {
     return 64 * tiling->blocks * tiling->row_teams;

@@ -4,7 +4,18 @@
 
 #include "kernels/common/divisor_params.h"
 
-enum { WARPGROUP_THREADS = 128, BLOCK_CHANNELS = 64, MAX_STAGES = 16, BARRIER_BYTES = 2 * MAX_STAGES * 8 };
+enum { WARPGROUP_THREADS = 128, BLOCK_CHANNELS = 64, MAX_STAGES = 16 };
+
+/* After the ring's barriers come one for a cluster's mail, and a word that nothing reads. */
+enum {
+    MAILBOX_OFFSET = 2 * MAX_STAGES * 8,
+    SINK_OFFSET = MAILBOX_OFFSET + 8,
+    BARRIER_BYTES = SINK_OFFSET + 8
+};
+
+/* What createpolicy gives for the L2 cache. */
+#define NORMAL_POLICY 0x1000000000000000ull
+#define EVICT_FIRST_POLICY 0x12F0000000000000ull
 
 /* The operand that the two blocks of a cluster have in common. Each loads half of it, for both. */
 enum { SHARES_NOTHING, SHARES_ROWS, SHARES_COLUMNS };

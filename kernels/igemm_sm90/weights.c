@@ -9,7 +9,14 @@
 #include "kernels/igemm_sm90/weights_params.h"
 #include "kernels/igemm_sm90/window.h"
 
-enum { ALONG_W = SPATIAL_AXES - 1, MAX_SPAN = 4, MAX_HALO = 32, GROUP_BYTES = 16, RUN = 4 };
+enum {
+    ALONG_W = SPATIAL_AXES - 1,
+    MAX_SPAN = 4,
+    MAX_HALO = 32,
+    GROUP_BYTES = 16,
+    RUN = 4,
+    MOST_MERGED_SUMS = 128
+};
 
 /* What does not depend on the tile. */
 typedef struct {
@@ -93,9 +100,13 @@ static bool layout_of(const product_t *product, const tiling_t *tiling, layout_t
     return layout->stages >= 3 && layout->blocks < INT_MAX;
 }
 
+static int slice_count(const tiling_t *tiling) {
+    return tiling->splits / merged_splits(tiling);
+}
+
 /* The reductions are done by the pass that sums slices, even if there is only one. */
 static bool has_slices(const problem_t *problem, const tiling_t *tiling) {
-    return tiling->splits > 1 || epilogue_has_reductions(problem);
+    return slice_count(tiling) > 1 || epilogue_has_reductions(problem);
 }
 
 static double cost_of(const product_t *product, const tiling_t *tiling, const layout_t *layout) {
@@ -108,21 +119,39 @@ static double cost_of(const product_t *product, const tiling_t *tiling, const la
         dy / (tiling->shares == SHARES_ROWS ? 2 : 1) + x / (tiling->shares == SHARES_COLUMNS ? 2 : 1);
     double stage =
         stage_clocks(tiling, STEP_PIXELS / 16, layout->stage_pitch, loaded, layout->stages, active);
-    double storing = tile_rows(tiling) * tile_columns(tiling) / 12.0;
+    double storing = tile_rows(tiling) * tile_columns(tiling) / 12.0 + (merged_splits(tiling) > 1 ? 800 : 0);
     double clocks =
         waves * (ceil((double)product->step_count / tiling->splits) * stage + storing) + (waves - 1) * 3000;
     return product->copy_cost + launch_cost(clocks, active, product->bytes, product->target) +
            (tiling->shares != SHARES_NOTHING ? 0.3 : 0) +
            (has_slices(product->problem, tiling)
-                ? slices_cost(product->problem, product->target, tiling->splits)
+                ? slices_cost(product->problem, product->target, slice_count(tiling))
                 : 0);
+}
+
+static void offer_merged(const product_t *product, tiling_t tiling, int option, offers_t *offers) {
+    layout_t layout;
+    tiling.options |= option;
+    int merged = merged_splits(&tiling);
+    if (product->problem->split_k == 0)
+        tiling.splits -= tiling.splits % merged;
+    if (tiling.blocks * tiling.columns / 2 > MOST_MERGED_SUMS || tiling.splits == 0 ||
+        tiling.splits % merged != 0 ||
+        !workspace_is_modest(product->problem, product->copied_bytes, slice_count(&tiling)))
+        return;
+    if (layout_of(product, &tiling, &layout))
+        offers_add(offers, &tiling, cost_of(product, &tiling, &layout));
 }
 
 static void offer(const product_t *product, tiling_t tiling, int64_t splits, offers_t *offers) {
     layout_t layout;
-    if (splits > INT_MAX / 2 || !workspace_is_modest(product->problem, product->copied_bytes, (int)splits))
+    if (splits > INT_MAX / 2)
         return;
     tiling.splits = (int)splits;
+    offer_merged(product, tiling, OPTION_MERGE_2, offers);
+    offer_merged(product, tiling, OPTION_MERGE_4, offers);
+    if (!workspace_is_modest(product->problem, product->copied_bytes, tiling.splits))
+        return;
     for (tiling.shares = SHARES_NOTHING; tiling.shares <= SHARES_COLUMNS; tiling.shares++)
         if (layout_of(product, &tiling, &layout))
             offers_add(offers, &tiling, cost_of(product, &tiling, &layout));
@@ -234,7 +263,7 @@ void weights_plan(const tiling_t *tiling, const problem_t *problem, const target
     slices_t slices = {0};
     epilogue_t epilogue = epilogue_of(problem, recipe);
     if (has_slices(problem, tiling)) {
-        slices = slices_reserve(recipe, problem, tiling->splits);
+        slices = slices_reserve(recipe, problem, slice_count(tiling));
         epilogue = slices_epilogue(&slices);
     }
 
@@ -243,6 +272,8 @@ void weights_plan(const tiling_t *tiling, const problem_t *problem, const target
     weights_params_t *params = launch->params;
     print_wgmma(launch, tiling->columns, product.dy.type, product.x.type, true, true);
     launch_define(launch, "CKD_SPAN", product.span);
+    launch_define(launch, "CKD_MERGED", merged_splits(tiling));
+    params->policy = cache_policy(tiling->options & OPTION_DROP);
     launch_define(launch, "CKD_WHOLE_RUNS", has_slices(problem, tiling) || product.dw[AXIS_C] % RUN == 0);
     fill_params(params, &product, tiling, &layout);
     params->slice_stride = slices.stride;
@@ -252,8 +283,10 @@ void weights_plan(const tiling_t *tiling, const problem_t *problem, const target
     launch->shared_bytes = layout.stages * layout.stage_pitch + BARRIER_BYTES;
 
     tensor_map_t map = window_map(&product.dy_window, &product.dy, PANEL_ROW_BYTES, STEP_PIXELS);
+    map.l2_promotion_bytes = tiling->options & OPTION_WIDE ? 256 : 128;
     launch_bind_map(launch, &params->dy, dy, &map);
     map = window_map(&product.x_window, &product.x, PANEL_ROW_BYTES, product.x_pixels);
+    map.l2_promotion_bytes = tiling->options & OPTION_WIDE ? 256 : 128;
     launch_bind_map(launch, &params->x, x, &map);
     if (has_slices(problem, tiling))
         slices_finish(recipe, problem, target, &slices);

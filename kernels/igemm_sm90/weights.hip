@@ -1,5 +1,6 @@
 // The weight gradient: dy's channels are the rows, x's taps and channels the columns, and the sum runs over a
 // slice of the pixels. Both operands are read transposed, in panels of 64 channels.
+#include "kernels/arch/cluster.hip"
 #include "kernels/common/epilogue.hip"
 #include "kernels/igemm_sm90/pipeline.hip"
 #include "kernels/igemm_sm90/weights_params.h"
@@ -11,23 +12,31 @@ constexpr int span = CKD_SPAN;
 constexpr int team_panels = span > 1 ? 1 : (columns + BLOCK_CHANNELS - 1) / BLOCK_CHANNELS;
 constexpr int dy_panels = blocks * CKD_ROW_TEAMS, x_panels = team_panels * CKD_COLUMN_TEAMS;
 
+// The blocks of a cluster that have slices of one tile, and add them up among themselves.
+constexpr int merged = CKD_MERGED;
+
+// A thread stores runs of four channels: for each 16 columns, two in each block.
+constexpr int run_count = blocks * columns / 8;
+using run_t = pack_t<float, 4>;
+
 struct tile_t {
-    int group, row, panel, split, first_step, step_count;
+    int group, row, panel, slice, first_step, step_count;
 };
 
 CKD_DEVICE tile_t own_tile(const weights_params_t &params) {
     tile_t tile;
-    int work = cluster_id(params.shares);
+    int work = cluster_id(params.shares) / merged;
     const int row_tile = peel(work, params.row_tiles), column_tile = peel(work, params.column_tiles);
     tile.group = peel(work, params.groups);
-    tile.split = work;
+    tile.slice = work;
+    const int split = work * merged + block_id() % merged;
     tile.row = (params.shares == SHARES_COLUMNS ? 2 * row_tile + rank_in_cluster() : row_tile) * dy_panels *
                BLOCK_CHANNELS;
     tile.panel =
         (params.shares == SHARES_ROWS ? 2 * column_tile + rank_in_cluster() : column_tile) * x_panels;
     const int least = params.step_count / params.splits, longer = params.step_count - least * params.splits;
-    tile.first_step = least * tile.split + smaller(tile.split, longer);
-    tile.step_count = least + (tile.split < longer);
+    tile.first_step = least * split + smaller(split, longer);
+    tile.step_count = least + (split < longer);
     return tile;
 }
 
@@ -75,9 +84,9 @@ template <bool LoadsX> CKD_DEVICE void load_panels(const weights_params_t &param
         CKD_UNROLL
         for (int i = 0; i < most; i++)
             if (loads && first + 2 * i < panels)
-                hopper::load_pixels(
-                    {base + ring.stage * params.stage_pitch + 2 * i * pitch, ring.full(), shared},
-                    LoadsX ? params.x : params.dy, walk.rank, channels[i], pixel, offsets[i]);
+                hopper::load_pixels({base + ring.stage * params.stage_pitch + 2 * i * pitch, ring.full(),
+                                     shared, params.policy},
+                                    LoadsX ? params.x : params.dy, walk.rank, channels[i], pixel, offsets[i]);
         if (expects)
             hopper::barrier_expect(ring.full(), dy_panels * PANEL_BYTES + x_panels * params.x_panel_bytes);
         ring.advance(params.stages);
@@ -87,13 +96,57 @@ template <bool LoadsX> CKD_DEVICE void load_panels(const weights_params_t &param
 }
 
 // Neighbouring lanes trade halves of two 8-column groups, so that each has four channels to store.
-CKD_DEVICE pack_t<float, 4> gather_run(const float *sums, bool odd) {
-    pack_t<float, 4> run;
+CKD_DEVICE run_t gather_run(const hopper::sums_t (&all)[blocks], int index) {
+    const int half = index / (columns / 16);
+    const float *sums = &all[half / 2][index % (columns / 16) * 8 + half % 2 * 2];
+    const bool odd = lane_id() % 2;
+    run_t run;
     CKD_UNROLL
     for (int i = 0; i < 2; i++) {
         const float low = sums[i], high = sums[4 + i], taken = shuffle_xor(odd ? low : high, 1);
         run[i] = odd ? taken : low;
         run[2 + i] = odd ? high : taken;
+    }
+    return run;
+}
+
+CKD_DEVICE bool owns(int run) {
+    return run % merged == block_id() % merged;
+}
+
+// Opening it also tells the cluster that this thread has finished with the ring, which the mail overwrites.
+CKD_DEVICE mailbox_t open_mailbox(const weights_params_t &params) {
+    const mailbox_t mailbox{
+        (u64_t *)(shared_memory() + params.stages.value * params.stage_pitch + MAILBOX_OFFSET)};
+    mailbox.open(run_count / merged * (merged - 1) * teams * WARPGROUP_THREADS * sizeof(run_t));
+    mailbox.wait_until_all_open();
+    return mailbox;
+}
+
+CKD_DEVICE run_t *mail_for(int run, int other) {
+    return shared_memory<run_t>() + (run / merged * (merged - 1) + other) * teams * WARPGROUP_THREADS +
+           thread_id();
+}
+
+// Sends each run to the block that owns it, and waits for the other blocks' shares of this one's.
+CKD_DEVICE void exchange_runs(const weights_params_t &params, const hopper::sums_t (&sums)[blocks]) {
+    const mailbox_t mailbox = open_mailbox(params);
+    const int rank = block_id() % merged;
+    CKD_UNROLL
+    for (int run = 0; run < run_count; run++)
+        if (!owns(run))
+            mailbox.send(run % merged, mail_for(run, rank - (rank > run % merged)), gather_run(sums, run));
+    mailbox.wait_for_all_bytes();
+}
+
+CKD_DEVICE run_t whole_run(const hopper::sums_t (&sums)[blocks], int index) {
+    run_t run = gather_run(sums, index);
+    CKD_UNROLL
+    for (int other = 0; other < merged - 1; other++) {
+        const run_t part = *mail_for(index, other);
+        CKD_UNROLL
+        for (int i = 0; i < 4; i++)
+            run[i] += part[i];
     }
     return run;
 }
@@ -112,7 +165,7 @@ CKD_DEVICE void store_sums(const weights_params_t &params, const tile_t &tile, i
         const int channel = panel.channel + own_channel;
         auto origin = epilogue::locate(params.epilogue, tile.group, own_row, channel, panel.tap[0],
                                        panel.tap[1], span > 1 ? column / BLOCK_CHANNELS : panel.tap[2]);
-        origin = epilogue::shifted(origin, tile.split * params.slice_stride);
+        origin = epilogue::shifted(origin, tile.slice * params.slice_stride);
         CKD_UNROLL
         for (int half = 0; half < 2 * blocks; half++) {
             const int row = half / 2 * BLOCK_CHANNELS + half % 2 * 8;
@@ -120,12 +173,13 @@ CKD_DEVICE void store_sums(const weights_params_t &params, const tile_t &tile, i
             const int channels_left = own_row + row < params.rows ? params.channels - channel : 0;
             CKD_UNROLL
             for (int c = 0; c < BLOCK_CHANNELS; c += 16) {
-                if (column + c >= columns)
+                const int run = half * (columns / 16) + (column + c) / 16;
+                if (column + c >= columns || !owns(run))
                     continue;
-                const auto run = gather_run(&sums[half / 2][(column + c) / 2 + half % 2 * 2], lane % 2);
+                const run_t whole = whole_run(sums, run);
                 if (c < channels_left)
                     epilogue::finish(params.epilogue,
-                                     epilogue::moved(params.epilogue, position, epilogue::axis_c, c), run,
+                                     epilogue::moved(params.epilogue, position, epilogue::axis_c, c), whole,
                                      unused, CKD_WHOLE_RUNS ? 4 : channels_left - c);
             }
         }
@@ -140,7 +194,7 @@ CKD_DEVICE void compute_tile(const weights_params_t &params, ring_t ring, int te
     const u64_t x =
         hopper::describe<PANEL_ROW_BYTES>(base + dy_panels * PANEL_BYTES + first_panel * params.x_panel_pitch,
                                           span > 1 ? params.dilation[2] * PANEL_ROW_BYTES : PANEL_BYTES);
-    const releaser_t releaser(ring, params.shares);
+    const releaser_t releaser(ring, params.shares, block_id() % merged);
     hopper::sums_t sums[blocks]{};
     hopper::settle(sums);
     int in_use = -1;
@@ -167,6 +221,8 @@ CKD_DEVICE void compute_tile(const weights_params_t &params, ring_t ring, int te
     hopper::wait_for_products<0>();
     hopper::settle(sums);
     releaser.release(in_use);
+    if constexpr (merged > 1)
+        exchange_runs(params, sums);
     store_sums(params, tile, tile.row + first_block * BLOCK_CHANNELS, tile.panel + first_panel, sums);
 }
 
@@ -178,9 +234,9 @@ convolve_weights(CKD_PARAMS(with_aligned_maps_t<weights_params_t>) params) {
         hopper::prefetch_map(params.dy);
         hopper::prefetch_map(params.x);
     }
-    const ring_t ring =
-        open_ring(ptx::shared_address(shared_memory()) + params.stages.value * params.stage_pitch, teams,
-                  params.shares);
+    char *barriers = shared_memory() + params.stages.value * params.stage_pitch;
+    fetch_params(params.dy_walk, barriers);
+    const ring_t ring = open_ring(barriers, teams, params.shares);
     const int team = warpgroup_id();
     if (team == teams) {
         if constexpr (moves_registers)
@@ -188,6 +244,10 @@ convolve_weights(CKD_PARAMS(with_aligned_maps_t<weights_params_t>) params) {
         const int warp = warp_in_group();
         if (hopper::elect_one())
             warp < 2 ? load_panels<false>(params, ring, warp) : load_panels<true>(params, ring, warp - 2);
+        if constexpr (merged > 1) {
+            wave_barrier();
+            open_mailbox(params);
+        }
     } else {
         if constexpr (moves_registers)
             hopper::grow_registers<224>();

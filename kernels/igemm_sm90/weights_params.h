@@ -22,6 +22,7 @@ typedef struct {
     int x_panel_pitch, x_panel_bytes, stage_pitch;
     divisor_t stages;
     long long slice_stride;
+    unsigned long long policy;
     epilogue_params_t epilogue;
 } weights_params_t;
 

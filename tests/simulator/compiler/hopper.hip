@@ -36,7 +36,7 @@ inline bool elect_one() {
 template <int Registers> void shrink_registers() {}
 template <int Registers> void grow_registers() {}
 inline void prefetch_map(const encoded_map_t &) {}
-inline void prefetch_to_l2(const void *) {}
+
 inline void publish_to_copy_engine() {}
 
 inline void load_box(const landing_t &landing, const encoded_map_t &map, int a, int b, int c, int d) {
