@@ -59,8 +59,9 @@ def measure(name: str, batch: int, options: argparse.Namespace) -> bool:
     torch.manual_seed(0)
     x = torch.randn(batch, 3, options.size, options.size, device="cuda" if on_gpu else "cpu")
     x = x.contiguous(memory_format=torch.channels_last).half()
-    model = calibrated(name, x.float()).half()
-    exact = copy.deepcopy(model).float()(x.float())
+    with torch.backends.cudnn.flags(enabled=True, benchmark=False, allow_tf32=False):
+        model = calibrated(name, x.float()).half()
+        exact = copy.deepcopy(model).float()(x.float())
     ours = torch.compile(model, backend="ckd")
     start = time.perf_counter()
     result = ours(x)
@@ -82,12 +83,14 @@ def main() -> None:
     parser.add_argument("--size", type=int, default=224, help="the images' side")
     parser.add_argument("--repeats", type=int, default=30)
     parser.add_argument("--no-inductor", action="store_true", help="leave out torch.compile's own backend")
+    parser.add_argument("--db", help="start a private daemon with this database")
     options = parser.parse_args()
     cases = [case.partition(":") for case in options.models]
     for name, _, batch in cases:
         if name not in torchvision.models.list_models() or not batch.isdecimal() or int(batch) < 1:
             parser.error(f"{name}:{batch} is not a torchvision model and a batch")
-    torch.backends.cudnn.benchmark, torch.backends.cudnn.allow_tf32 = True, False
+    torch.backends.cudnn.benchmark = True
+    ckd.connect(db=options.db)
     print(f"# {ckd.info().device}, torch {torch.__version__}, f16, channels-last; errors are against f32")
     print("model\tbatch\tckd_us\teager_us\tcompiled_us\tfirst_ckd_s\tckd_error\teager_error")
     if wrong := [name for name, _, batch in cases if not measure(name, int(batch), options)]:

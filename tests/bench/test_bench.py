@@ -1,5 +1,6 @@
 """The benchmark on the host, beside PyTorch's own processor code. Nothing here judges a time."""
 
+import os
 import subprocess
 import sys
 from xml.etree import ElementTree
@@ -120,3 +121,23 @@ def test_report(tmp_path):
     assert {"a<b", "2.00x"} <= {text.text for text in ElementTree.parse(tmp_path / "chart.svg").iter()}
     old = write("old.tsv", (1.0, 30.0), (1.0, 120.0), (1.0, 5.0))
     assert "| 3.00 | 3.00 | - | 3.00 |" in report(new, "--baseline", old)
+
+
+def run_script(name, *options):
+    command = [sys.executable, ROOT / "bench" / name, "--device", "host", "--build", BUILD, *options]
+    env = {**os.environ, "PYTHONPATH": str(ROOT / "client/python")}
+    return subprocess.check_output(command, text=True, env=env)
+
+
+def test_prediction_is_judged_on_other_sizes(tmp_path):
+    tool = [BUILD / "bin/ck-tune", "--device", "host", "--db", tmp_path / "tuning.db"]
+    subprocess.run([*tool, *CONV.split()], check=True)
+    subprocess.run([tool[0], "db", "export", *tool[1:], tmp_path / "tuned.jsonl"], check=True)
+    output = run_script("prediction.py", "--all", tmp_path / "tuned.jsonl")
+    assert "3 problems on" in output and "n2 g1 c8 k16 i11x9" in output and "i9x7" not in output
+
+
+def test_a_client_with_no_gpu_runtime_has_resnets_scores():
+    """The script fails if they are not PyTorch's."""
+    output = run_script("clients.py", "--size", "64", "--count", "1", "--repeats", "1")
+    assert "1 ckd processes" in output and "1 pytorch processes" in output
