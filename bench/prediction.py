@@ -82,10 +82,8 @@ def main() -> None:
     print(f"predicted over tuned: {statistics.geometric_mean(over_tuned):.3f}, worst {max(over_tuned):.2f}")
     if options.all:
         print(f"tuned over best: {statistics.geometric_mean(over_best):.3f}, worst {max(over_best):.2f}")
-    print(
-        f"answer to a miss: median {statistics.median(answers):.2f} ms, "
-        f"90th percentile {statistics.quantiles(answers, n=10)[-1]:.2f}, worst {max(answers):.2f}"
-    )
+    median, high = (statistics.quantiles(answers, n=10, method="inclusive")[index] for index in (4, 8))
+    print(f"answer to a miss: median {median:.2f} ms, 90th percentile {high:.2f}, worst {max(answers):.2f}")
 
 
 if __name__ == "__main__":
