@@ -14,6 +14,7 @@ import ckd
 import ckd.torch
 import torch
 import torchvision
+from torch._inductor.async_compile import shutdown_compile_workers
 
 DEFAULT_MODELS = ["resnet50:128", "resnet50:1", "mobilenet_v2:128", "resnext50_32x4d:128"]
 WARM_UP = 3
@@ -29,15 +30,18 @@ def median_us(run: Callable[[], Any], repeats: int, finish: Callable[[], None]) 
     return 1e6 * statistics.median(times[WARM_UP:])
 
 
-def frozen_graph(model: Any, x: torch.Tensor) -> Callable[[], None]:
+def frozen_graph(model: Any, x: torch.Tensor) -> tuple[Callable[[], None], torch.Tensor]:
+    """What replays the graph, and the tensor that it writes."""
     with torch._inductor.config.patch(freezing=True):
         compiled = torch.compile(model)
         for _ in range(WARM_UP):
             compiled(x)
         graph = torch.cuda.CUDAGraph()
         with torch.cuda.graph(graph):
-            compiled(x)
-    return graph.replay
+            result = compiled(x)
+    shutdown_compile_workers()  # so that they do not share the processor with the timings
+    graph.replay()
+    return graph.replay, result
 
 
 def calibrated(name: str, x: torch.Tensor) -> Any:
@@ -67,14 +71,16 @@ def measure(name: str, batch: int, options: argparse.Namespace) -> bool:
     result = ours(x)
     first_seconds = time.perf_counter() - start
     print(ckd.torch.report(), file=sys.stderr)
-    error, eager_error = (float((y - exact).norm() / exact.norm()) for y in (result, model(x)))
-
-    runs = [lambda: ours(x), lambda: model(x)]
-    runs += [frozen_graph(model, x)] if on_gpu and not options.no_inductor else []
+    runs, results = [lambda: ours(x), lambda: model(x)], [result, model(x)]
+    if on_gpu and not options.no_inductor:
+        replay, replayed = frozen_graph(model, x)
+        runs.append(replay)
+        results.append(replayed)
+    errors = [float((y - exact).norm() / exact.norm()) for y in results]
     times = [f"{median_us(run, options.repeats, finish):.0f}" for run in runs]
-    columns = [*times, ""][:3] + [f"{first_seconds:.1f}", f"{error:.1e}", f"{eager_error:.1e}"]
+    columns = [*times, ""][:3] + [f"{first_seconds:.1f}", *(f"{error:.1e}" for error in errors)]
     print(name, batch, *columns, sep="\t", flush=True)
-    return error <= 2 * eager_error
+    return errors[0] <= 2 * errors[1]
 
 
 def main() -> None:
@@ -92,7 +98,7 @@ def main() -> None:
     torch.backends.cudnn.benchmark = True
     ckd.connect(db=options.db)
     print(f"# {ckd.info().device}, torch {torch.__version__}, f16, channels-last; errors are against f32")
-    print("model\tbatch\tckd_us\teager_us\tcompiled_us\tfirst_ckd_s\tckd_error\teager_error")
+    print("model\tbatch\tckd_us\teager_us\tcompiled_us\tfirst_ckd_s\tckd_error\teager_error\tcompiled_error")
     if wrong := [name for name, _, batch in cases if not measure(name, int(batch), options)]:
         sys.exit(f"more than twice eager PyTorch's error: {', '.join(wrong)}")
 

@@ -4,6 +4,7 @@ import ctypes
 import functools
 import os
 import shutil
+import time
 from ctypes import POINTER, c_bool, c_char, c_char_p, c_double, c_int, c_int64, c_size_t, c_uint32, c_void_p
 from pathlib import Path
 from typing import Any
@@ -114,7 +115,8 @@ PARAMETERS: dict[str, list[Any]] = {
     "release_plan": [c_void_p, c_uint32],
     "sequence": [c_void_p, POINTER(CStep), c_int, ctypes.c_uint, POINTER(c_uint32)],
     "bind_step": [c_void_p, c_uint32, c_int, POINTER(CArgs)],
-    "run": [c_void_p, c_uint32, c_void_p, c_void_p],
+    "submit": [c_void_p, c_uint32, c_void_p, ctypes.c_uint, POINTER(c_uint32)],
+    "wait": [c_void_p, c_uint32, c_int, c_void_p],
     "run_once": [c_void_p, POINTER(CProblem), POINTER(CArgs), c_void_p, c_void_p],
 }
 
@@ -157,4 +159,21 @@ def library() -> ctypes.CDLL:
 def call(name: str, *arguments: Any) -> None:
     ckd = library()
     if status := getattr(ckd, f"ckd_{name}")(*arguments):
+        raise Error(ckd.ckd_error().decode(errors="replace"), ckd.ckd_status_name(status).decode())
+
+
+def run_plan(handle: c_void_p, plan: c_uint32, spin_seconds: float) -> None:
+    """Polls before it sleeps, as a GPU's own runtime does: after a sleep of milliseconds the processor is
+    cold, and the Python that follows takes several times as long."""
+    ckd, ticket, untimed = library(), c_uint32(), 1
+    call("submit", handle, plan, None, untimed, ticket)
+    end, ended = time.perf_counter() + spin_seconds, False
+    try:
+        while not ended and time.perf_counter() < end:
+            status = ckd.ckd_wait(handle, ticket, 0, None)
+            ended = not status or ckd.ckd_status_name(status) != b"timeout"
+    finally:  # even after Ctrl-C, the run must end before its tensors may be freed
+        if not ended:
+            status = ckd.ckd_wait(handle, ticket, -1, None)
+    if status:
         raise Error(ckd.ckd_error().decode(errors="replace"), ckd.ckd_status_name(status).decode())

@@ -11,13 +11,14 @@ from torch.fx import Node
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from ckd._arrays import Layout, dense_strides, empty, layout_of
-from ckd._library import OVERLAP, CProblem, CRef, CStep, Error, call
+from ckd._library import OVERLAP, CProblem, CRef, CStep, Error, call, run_plan
 from ckd._problem import make_args, make_problem, with_bias
 from ckd._session import Session, lock, session
 from ckd._sharing import DaemonBlock, aligned, moved
 from ckd.torch._steps import Constant, Operand, Step
 
 PLANNED_ALIGNMENT = 16
+SPIN_SECONDS = 0.02
 
 
 class State:
@@ -172,7 +173,7 @@ class Recording:
             if self._bound.setdefault(index, wanted) != wanted:
                 call("bind_step", handle, self._id, index, make_args(resolved))
                 self._bound[index] = wanted
-        call("run", handle, self._id, None, None)
+        run_plan(handle, self._id, 0 if self.session.info.driver == "host" else SPIN_SECONDS)
 
 
 def is_node(value: Any) -> bool:
