@@ -104,10 +104,11 @@ static bool export_hip(void *library, const void *pointer, exported_t *exported)
     /* ROCm's releases differ on what the handle of an inner pointer opens to. */
     exported->offset = (const char *)pointer - (char *)base;
     error = get_handle(exported->handle, base);
-    return !error || REFUSE(STATUS_DEVICE,
-                            "hipIpcGetMemHandle failed with error %d: the memory must be from hipMalloc, and "
-                            "HSA_ENABLE_IPC_MODE_LEGACY must suit this ROCm",
-                            error);
+    return !error ||
+           REFUSE(STATUS_UNSUPPORTED,
+                  "pointer: has no IPC handle (HIP error %d). The memory must be from hipMalloc, and "
+                  "HSA_ENABLE_IPC_MODE_LEGACY must suit this ROCm",
+                  error);
 }
 
 static void *loaded_hip(void) {

@@ -73,10 +73,9 @@ with warnings.catch_warnings(record=True) as warned:
     assert not warned
     with session() as current:  # the statistics, the results, and only the last x
         assert len(current.sharing._held) == (1 + len(results) + 1 if CUDA else 0)
-    if CUDA:
-        for seed in range(2):
-            check(seed, runtime.cuMemAllocManaged)
-        assert len(warned) == 1 and "cannot share" in str(warned[0].message)
+    for seed in range(2):
+        check(seed, runtime.hipMallocManaged)
+    assert len(warned) == 1 and "cannot share" in str(warned[0].message)
 
 # NumPy arrays reach a GPU too.
 values, one = np.arange(32, dtype=np.float32).reshape(8, 4), np.ones(4, np.float32)

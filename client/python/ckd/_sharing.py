@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import os
 import warnings
 from collections.abc import Iterator, Sequence
 from ctypes import byref, c_size_t, c_void_p
@@ -11,6 +12,20 @@ from ckd._arrays import address_of, finish_writes, is_on_gpu, layout_of
 from ckd._library import CRef, Error, call
 
 ALIGNMENT = 256
+RUNTIME_CALLS = {
+    "cuda": {
+        "allocate": "cuMemAlloc_v2",
+        "free": "cuMemFree_v2",
+        "copy": "cuMemcpyDtoDAsync_v2",
+        "wait": "cuStreamSynchronize",
+    },
+    "hip": {
+        "allocate": "hipMalloc",
+        "free": "hipFree",
+        "copy": "hipMemcpyDtoDAsync",
+        "wait": "hipStreamSynchronize",
+    },
+}
 
 
 def aligned(size: int) -> int:
@@ -38,27 +53,36 @@ class DaemonBlock:
         call("release", self.handle, self.place)
 
 
-class CudaBlock:
+def loaded_runtime(driver: str) -> ctypes.CDLL:
+    """The one that the caller's arrays come from."""
+    hip = [os.environ.get("CKD_HIP_LIBRARY"), *(f"libamdhip64.so{end}" for end in (".7", ".6", ".5", ""))]
+    for name in filter(None, hip if driver == "hip" else ["libcuda.so.1"]):
+        with contextlib.suppress(OSError):
+            return ctypes.CDLL(name, os.RTLD_NOLOAD)
+    raise Error(f"this process has no {driver} runtime, which a staging copy needs", "device")
+
+
+class GpuBlock:
     """Memory of this process that can be shared, as a stand-in for memory that cannot."""
 
-    def __init__(self, handle: c_void_p, size: int) -> None:
+    def __init__(self, handle: c_void_p, driver: str, size: int) -> None:
         self.handle, self.size, self.place = handle, size, CRef()
-        self._driver, base = ctypes.CDLL("libcuda.so.1"), c_void_p()
-        self._call("cuMemAlloc_v2", byref(base), c_size_t(size))
+        self._runtime, self._names, base = loaded_runtime(driver), RUNTIME_CALLS[driver], c_void_p()
+        self._call("allocate", byref(base), c_size_t(size))
         self._base = base.value or 0
         try:
             call("import", handle, base, self.place)
         except Error:
-            self._call("cuMemFree_v2", base)
+            self._call("free", base)
             raise
 
-    def _call(self, name: str, *arguments: Any) -> None:
-        if code := getattr(self._driver, name)(*arguments):
-            raise Error(f"{name} failed with CUDA error {code}, for a staging copy", "device")
+    def _call(self, what: str, *arguments: Any) -> None:
+        if code := getattr(self._runtime, self._names[what])(*arguments):
+            raise Error(f"{self._names[what]} failed with error {code}, for a staging copy", "device")
 
     def _copy(self, to: int, source: int, size: int) -> None:
-        self._call("cuMemcpyDtoDAsync_v2", c_void_p(to), c_void_p(source), c_size_t(size), None)
-        self._call("cuStreamSynchronize", None)
+        self._call("copy", c_void_p(to), c_void_p(source), c_size_t(size), None)
+        self._call("wait", None)
 
     def write(self, offset: int, address: int, size: int) -> None:
         self._copy(self._base + offset, address, size)
@@ -68,7 +92,7 @@ class CudaBlock:
 
     def free(self) -> None:
         call("release", self.handle, self.place)
-        self._call("cuMemFree_v2", c_void_p(self._base))
+        self._call("free", c_void_p(self._base))
 
 
 class Sharing:
@@ -79,7 +103,7 @@ class Sharing:
     def __init__(self, handle: c_void_p, driver: str) -> None:
         self._handle, self._driver = handle, driver
         self._held: dict[int, int] = {}  # by buffer, the allocation's base
-        self._staging: CudaBlock | None = None
+        self._staging: GpuBlock | None = None
         self._warned = False
 
     def release(self) -> None:
@@ -108,7 +132,7 @@ class Sharing:
         try:
             call("import", self._handle, address, place)
         except Error as error:
-            if error.status != "unsupported" or self._driver != "cuda":
+            if error.status != "unsupported":
                 raise
             if not self._warned:
                 self._warned = True
@@ -121,7 +145,7 @@ class Sharing:
             cleanup.callback(call, "release", self._handle, place)
         return place
 
-    def _block(self, size: int, on_gpu: bool, cleanup: contextlib.ExitStack) -> DaemonBlock | CudaBlock:
+    def _block(self, size: int, on_gpu: bool, cleanup: contextlib.ExitStack) -> DaemonBlock | GpuBlock:
         if not (on_gpu and size):
             block = DaemonBlock(self._handle, size)
             cleanup.callback(block.free)
@@ -129,7 +153,7 @@ class Sharing:
         if self._staging and self._staging.size < size:
             outgrown, self._staging = self._staging, None
             outgrown.free()
-        self._staging = self._staging or CudaBlock(self._handle, size)
+        self._staging = self._staging or GpuBlock(self._handle, self._driver, size)
         return self._staging
 
     @contextlib.contextmanager

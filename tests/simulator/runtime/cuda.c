@@ -50,17 +50,8 @@ int cuCtxSetCurrent(void *context) {
     return hipSuccess;
 }
 
-/* What a client needs to share its memory. Managed memory has no handle; one block of it is remembered. */
-static void *managed;
-
-int cuMemAllocManaged(void **address, size_t size, unsigned flags) {
-    const hipError_t error = hipMalloc(address, size);
-    managed = *address;
-    return error;
-}
+/* What a client needs to share its memory. */
 int cuIpcGetMemHandle(hipIpcMemHandle_t *handle, void *base) {
-    if (base == managed)
-        return hipErrorInvalidValue;
     return hipIpcGetMemHandle(handle, base);
 }
 int cuIpcOpenMemHandle_v2(void **address, hipIpcMemHandle_t handle, unsigned flags) {

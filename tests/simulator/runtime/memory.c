@@ -124,6 +124,15 @@ hipError_t hipMalloc(void **address, size_t size) {
     return hipSuccess;
 }
 
+/* Managed memory has no IPC handle. One block of it is remembered. */
+static void *managed;
+
+hipError_t hipMallocManaged(void **address, size_t size, unsigned flags) {
+    const hipError_t error = flags == hipMemAttachGlobal ? hipMalloc(address, size) : hipErrorInvalidValue;
+    managed = error == hipSuccess ? *address : managed;
+    return error;
+}
+
 hipError_t hipFree(void *address) {
     return address ? unmap(address, false) : hipSuccess;
 }
@@ -143,7 +152,8 @@ hipError_t hipMemGetAddressRange(hipDeviceptr_t *base, size_t *size, hipDevicept
 hipError_t hipIpcGetMemHandle(hipIpcMemHandle_t *exported, void *address) {
     allocation_t allocation;
     struct stat status;
-    if (!find(address, &allocation) || allocation.fd < 0 || fstat(allocation.fd, &status) != 0)
+    if (!find(address, &allocation) || allocation.fd < 0 || allocation.base == managed ||
+        fstat(allocation.fd, &status) != 0)
         return hipErrorInvalidValue;
     const handle_t handle = {getpid(), allocation.fd, status.st_ino};
     memset(exported, 0, sizeof *exported);
