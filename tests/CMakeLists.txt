@@ -30,7 +30,8 @@ function(ckd_pytorch_test name file)
                                        [ -x \"$python\" ] || { echo 'needs PyTorch: ${name}'; exit 77; }
                                        exec \"$python\" -m pytest -q -p no:cacheprovider \"$0\""
                                 ${CMAKE_CURRENT_SOURCE_DIR}/${file})
-  set_tests_properties(${name} PROPERTIES ENVIRONMENT "CKD_BUILD=${PROJECT_BINARY_DIR}" SKIP_RETURN_CODE 77)
+  set_tests_properties(${name} PROPERTIES ENVIRONMENT "CKD_BUILD=${PROJECT_BINARY_DIR}" SKIP_RETURN_CODE 77
+                                          TIMEOUT ${CKD_TEST_SECONDS})
 endfunction()
 
 file(GLOB folders CONFIGURE_DEPENDS */CMakeLists.txt)

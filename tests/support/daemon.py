@@ -3,6 +3,7 @@
 CKD_BUILD is the build folder. CKD_TEST_DEVICE chooses the device (host by default).
 """
 
+import contextlib
 import os
 import re
 import select
@@ -129,9 +130,13 @@ class Daemon:
             return client.call("status")
 
     def kill(self):
-        """kill -9; the worker dies with its supervisor."""
+        """kill -9. The worker dies with its supervisor, but holds the socket a moment longer."""
+        worker = self.worker if self.process.poll() is None else None
         self.process.kill()
         self.process.wait()
+        if worker:
+            with contextlib.suppress(ProcessLookupError), open(os.pidfd_open(worker)) as ended:
+                select.select([ended], [], [], 30)
 
     def stop(self):
         """SIGTERM, after which it must end cleanly."""

@@ -119,6 +119,8 @@ def test_intermediate_buffers_are_reused(shared_daemon):
 )
 def test_the_example_has_pytorchs_losses(monkeypatch, capsys):
     options = ["--json", "--epochs", "1", "--images", "64", "--batch", "16", "--width", "4"]
+    # With AVX2, oneDNN's own gradients of so narrow a network hang or crash.
+    monkeypatch.setattr(torch.backends.mkldnn, "enabled", False)
     monkeypatch.setattr(sys, "argv", ["fashion_mnist.py", *options])
     runpy.run_path(str(ROOT / "examples/fashion_mnist.py"), run_name="__main__")
     results = json.loads(capsys.readouterr().out)
