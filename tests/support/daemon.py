@@ -3,7 +3,6 @@
 CKD_BUILD is the build folder. CKD_TEST_DEVICE chooses the device (host by default).
 """
 
-import contextlib
 import os
 import re
 import select
@@ -41,6 +40,15 @@ def wait_until(condition, seconds=30):
         assert time.monotonic() < deadline, "the condition never came true"
         time.sleep(0.02)
     return value
+
+
+def has_ended(pid):
+    """It is gone, or a zombie with no other thread left."""
+    try:
+        status = Path(f"/proc/{pid}/status").read_text()
+    except OSError:
+        return True
+    return "State:\tZ" in status and "Threads:\t1\n" in status
 
 
 class Daemon:
@@ -135,8 +143,7 @@ class Daemon:
         self.process.kill()
         self.process.wait()
         if worker:
-            with contextlib.suppress(ProcessLookupError), open(os.pidfd_open(worker)) as ended:
-                select.select([ended], [], [], 30)
+            wait_until(lambda: has_ended(worker))
 
     def stop(self):
         """SIGTERM, after which it must end cleanly."""
