@@ -4,7 +4,6 @@ with no GPU runtime, and then PyTorch processes. Prints their GPU memory and the
 
 import argparse
 import contextlib
-import os
 import statistics
 import subprocess
 import sys
@@ -17,7 +16,7 @@ from typing import Any
 
 import numpy as np
 from gpu_memory import Meter
-from link import Link, private_daemon
+from link import DEFAULT_BUILD, Link, private_daemon
 
 WORST_ERROR = 0.02  # of the scores, against f32
 
@@ -117,7 +116,7 @@ def main() -> None:
     add("--repeats", type=int, default=200)
     add("--device", default="cuda", choices=("cuda", "host"))
     add("--db", type=Path, help="default: an empty one, which a first client fills")
-    add("--build", type=Path, default=os.environ.get("CKD_BUILD", Path(__file__).parents[1] / "build"))
+    add("--build", type=Path, default=DEFAULT_BUILD)
     add("--child", help=argparse.SUPPRESS)
     add("--socket", help=argparse.SUPPRESS)
     add("--folder", type=Path, help=argparse.SUPPRESS)

@@ -15,7 +15,7 @@ from typing import TextIO
 
 import torch
 from layers import BATCHNORM_PASSES, CONV_PASSES, Layer, LayerError, layer_shapes, read_layers
-from link import CkdError, Link, private_daemon
+from link import DEFAULT_BUILD, CkdError, Link, private_daemon
 from measure import Bench, WrongResult
 from results import COLUMNS, Row, class_table, figure, read_table
 from workloads import EPILOGUES, TYPES, Workload, make_workload
@@ -62,12 +62,7 @@ def make_parser() -> argparse.ArgumentParser:
     add("--device", default="auto", help="of the private daemon")
     add("--db", type=Path, help="of the private daemon; default: an empty one")
     add("--socket", help="use this daemon instead of a private one")
-    add(
-        "--build",
-        type=Path,
-        default=os.environ.get("CKD_BUILD", HERE.parent / "build"),
-        help="default: build/",
-    )
+    add("--build", type=Path, default=DEFAULT_BUILD, help="default: build/")
     return parser
 
 

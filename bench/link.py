@@ -11,6 +11,8 @@ from typing import Any
 
 import msgpack
 
+DEFAULT_BUILD = Path(os.environ.get("CKD_BUILD", Path(__file__).resolve().parents[1] / "build"))
+
 
 class CkdError(Exception):
     pass

@@ -5,7 +5,6 @@ for it against the one that it then tunes. The database itself is left as it is.
 import argparse
 import contextlib
 import json
-import os
 import statistics
 import subprocess
 import tempfile
@@ -13,7 +12,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from link import CkdError, Link, private_daemon
+from link import DEFAULT_BUILD, CkdError, Link, private_daemon
 
 Problem = dict[str, Any]
 
@@ -57,7 +56,7 @@ def main() -> None:
     add("--every", type=int, default=1, metavar="N", help="take only every Nth problem")
     add("--all", action="store_true", help="also time every instance again, to judge the tuned one")
     add("--device", default="auto")
-    add("--build", type=Path, default=os.environ.get("CKD_BUILD", Path(__file__).parents[1] / "build"))
+    add("--build", type=Path, default=DEFAULT_BUILD)
     options = parser.parse_args()
     if options.every < 1:
         parser.error("--every must be at least 1")

@@ -112,10 +112,6 @@ int stem_blocks(const stem_t *stem, const stem_layout_t *layout) {
     return (int)smaller_of(stem_tiles(stem, layout), most);
 }
 
-static double streaming_us(const stem_t *stem) {
-    return (double)(tensor_extent(&stem->thin) + tensor_extent(&stem->wide)) / stem->target->bytes_per_us;
-}
-
 double stem_cost(const stem_t *stem, const stem_layout_t *layout) {
     const double launch_us = 2, clocks_per_us = 1700, shared_clocks_per_fragment = 4;
     const target_t *target = stem->target;
@@ -134,7 +130,8 @@ double stem_cost(const stem_t *stem, const stem_layout_t *layout) {
     /* Fewer than two waves for each scheduler cannot keep it busy. */
     double alone_us = tile_us * fmax(1, 8.0 / layout->waves) + layout->stall_us;
     double working_us = rounds * fmax(sharing * tile_us, alone_us);
-    double memory_us = streaming_us(stem);
+    double memory_us =
+        (double)(tensor_extent(&stem->thin) + tensor_extent(&stem->wide)) / target->bytes_per_us;
     double filter_us = layout->filter_elements * fmax(sharing, 8.0 / layout->waves) / 8000;
 
     double us = launch_us + filter_us + fmax(working_us, memory_us) + 0.2 * fmin(working_us, memory_us);

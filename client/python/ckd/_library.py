@@ -156,10 +156,14 @@ def library() -> ctypes.CDLL:
     return loaded
 
 
-def call(name: str, *arguments: Any) -> None:
-    ckd = library()
-    if status := getattr(ckd, f"ckd_{name}")(*arguments):
+def check(status: int | None) -> None:
+    if status:
+        ckd = library()
         raise Error(ckd.ckd_error().decode(errors="replace"), ckd.ckd_status_name(status).decode())
+
+
+def call(name: str, *arguments: Any) -> None:
+    check(getattr(library(), f"ckd_{name}")(*arguments))
 
 
 def run_plan(handle: c_void_p, plan: c_uint32, spin_seconds: float) -> None:
@@ -175,5 +179,4 @@ def run_plan(handle: c_void_p, plan: c_uint32, spin_seconds: float) -> None:
     finally:  # even after Ctrl-C, the run must end before its tensors may be freed
         if not ended:
             status = ckd.ckd_wait(handle, ticket, -1, None)
-    if status:
-        raise Error(ckd.ckd_error().decode(errors="replace"), ckd.ckd_status_name(status).decode())
+    check(status)

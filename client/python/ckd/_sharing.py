@@ -40,7 +40,7 @@ class DaemonBlock:
     """Memory that the daemon holds. Copies go through the socket."""
 
     def __init__(self, handle: c_void_p, size: int) -> None:
-        self.handle, self.size, self.place = handle, size, CRef()
+        self.handle, self.place = handle, CRef()
         call("alloc", handle, max(size, 1), self.place)
 
     def write(self, offset: int, address: int, size: int) -> None:
