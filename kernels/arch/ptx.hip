@@ -58,6 +58,12 @@ CKD_DEVICE int i32_from(double value) {
     return value == value ? __double2int_rn(value) : 0;
 }
 
+// NaN stays NaN.
+CKD_DEVICE float relu(float value) {
+    asm("max.NaN.f32 %0, %0, 0f00000000;" : "+f"(value));
+    return value;
+}
+
 CKD_DEVICE u32_t round_to_tf32(u32_t bits) {
     asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(__uint_as_float(bits)));
     return bits;

@@ -221,12 +221,7 @@ CKD_DEVICE void store_result(const params_t &params, const place_t &place, const
     epilogue::reduction_t<run> unused{};
     const auto results = backward ? convert<result_t>(values)
                                   : epilogue::evaluate(params.epilogue, values, extras.value(), unused);
-    if constexpr (streams && CKD_RESULT_WIDTH >= run)
-        store_streaming(
-            (pack_t<result_t, run> *)((result_t *)params.epilogue.result.data + place.result.result),
-            results);
-    else
-        epilogue::store(params.epilogue, place.result, results);
+    epilogue::store<streams>(params.epilogue, place.result, results);
 }
 
 // `batch` rows of a column, from `first`.

@@ -165,7 +165,7 @@ void epilogue_finish_reductions(recipe_t *recipe, const epilogue_t *epilogue) {
     launch->starts_early = true;
     params->rows = epilogue->rows;
     params->channels = channels;
-    params->group_channels = sums_shape(epilogue)->lengths[AXIS_C];
+    params->group_channels = make_divisor(larger_of(sums_shape(epilogue)->lengths[AXIS_C], 1));
     if (epilogue->rows > 0)
         launch_bind(launch, &params->partial_sums, epilogue->partial_sums);
     if (is_present(&epilogue->sum))

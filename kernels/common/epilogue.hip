@@ -78,10 +78,29 @@ CKD_DEVICE const real_t *scalars_of(const epilogue_params_t &params) {
 }
 
 // The expression for element i of a run, not yet rounded to the result's type: an int or a real_t.
-template <typename Value, int N>
-CKD_DEVICE auto apply(const epilogue_params_t &params, Value value, const extras_t<N> &extras, int i) {
+template <typename Value, int N, typename Divider = expr::divider_t>
+CKD_DEVICE auto apply(const epilogue_params_t &params, Value value, const extras_t<N> &extras, int i,
+                      [[maybe_unused]] Divider &&divider = {}) {
     [[maybe_unused]] const real_t *scalars = scalars_of(params);
     CKD_EPILOGUE_BODY
+}
+
+// N results, each from `apply_to(i, divider)`.
+template <int N, typename Apply> CKD_DEVICE pack_t<result_t, N> results_of(Apply apply_to) {
+    expr::divider_t divider;
+    pack_t<decltype(apply_to(0, divider)), N> exact;
+    if constexpr (CKD_NVIDIA && same_type<real_t, f32_t>) {
+        expr::quick_divider_t quick;
+        CKD_UNROLL
+        for (int i = 0; i < N; i++)
+            exact[i] = apply_to(i, quick);
+        if (quick.was_exact())
+            return convert<result_t>(exact);
+    }
+    CKD_UNROLL
+    for (int i = 0; i < N; i++)
+        exact[i] = apply_to(i, divider);
+    return convert<result_t>(exact);
 }
 
 template <typename Value, int N>
@@ -89,6 +108,7 @@ CKD_DEVICE auto reduced_value(const epilogue_params_t &params, Value value, cons
                               result_t stored) {
 #ifdef CKD_REDUCED_BODY
     [[maybe_unused]] const real_t *scalars = scalars_of(params);
+    [[maybe_unused]] expr::divider_t divider;
     CKD_REDUCED_BODY
 #else
     return expr::widen(stored);
@@ -106,15 +126,10 @@ template <typename Value, int N>
 CKD_DEVICE pack_t<result_t, N> evaluate(const epilogue_params_t &params, const pack_t<Value, N> &values,
                                         const extras_t<N> &extras, reduction_t<N> &reduction, int count = N) {
     pack_t<result_t, N> results;
-    if constexpr (is_plain) {
+    if constexpr (is_plain)
         results = convert<result_t>(values);
-    } else {
-        pack_t<decltype(apply(params, values[0], extras, 0)), N> exact;
-        CKD_UNROLL
-        for (int i = 0; i < N; i++)
-            exact[i] = apply(params, values[i], extras, i);
-        results = convert<result_t>(exact);
-    }
+    else
+        results = results_of<N>([&](int i, auto &divider) { return apply(params, values[i], extras, i, divider); });
     if constexpr (has_amax || has_sums) {
         CKD_UNROLL
         for (int i = 0; i < N; i++) {
@@ -127,10 +142,11 @@ CKD_DEVICE pack_t<result_t, N> evaluate(const epilogue_params_t &params, const p
     return results;
 }
 
-template <int N>
+// With `Streams`, the cache may drop the results first.
+template <bool Streams = false, int N>
 CKD_DEVICE void store(const epilogue_params_t &params, const position_t &position,
                       const pack_t<result_t, N> &results, int count = N) {
-    store_run<CKD_RESULT_WIDTH>((result_t *)params.result.data + position.result,
+    store_run<CKD_RESULT_WIDTH, Streams>((result_t *)params.result.data + position.result,
                                 params.result.strides[CKD_RUN_AXIS], results, count);
 }
 

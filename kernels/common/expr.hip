@@ -27,6 +27,35 @@ CKD_DEVICE real_t multiply(real_t a, real_t b) {
 CKD_DEVICE real_t divide(real_t a, real_t b) {
     return ::divide(a, b);
 }
+
+// Both divide by a number that is the same for all elements.
+struct divider_t {
+    CKD_DEVICE real_t divide(real_t a, real_t b) const {
+        return ::divide(a, b);
+    }
+};
+
+// NVIDIA's division branches, so that no two overlap. A rounded reciprocal and one correction give the same
+// bits (Brisebarre, Muller and Raina, 2004), while nothing comes near the ends of f32's range.
+struct quick_divider_t {
+    static constexpr u32_t least_allowed = (127u - 64) << 24, most_allowed = (127u + 64) << 24;
+    u32_t below_least = ~0u, most = 0; // twice the bits of the dividends' magnitudes
+    bool divisors_fit = true;
+
+    CKD_DEVICE f32_t divide(f32_t a, f32_t b) {
+        const u32_t magnitude = 2 * bit_cast<u32_t>(a);
+        below_least = smaller(below_least, magnitude - 1); // zero wraps round, and is harmless
+        most = larger(most, magnitude);
+        divisors_fit &= b > 0x1p-48f && b < 0x1p48f; // a negative one would lose the sign of a zero
+        const f32_t inverse = ::divide(1.0f, b), guess = ::multiply(a, inverse);
+        return multiply_add(-multiply_add(guess, b, -a), inverse, guess);
+    }
+
+    CKD_DEVICE bool was_exact() const {
+        return divisors_fit && below_least >= least_allowed && most <= most_allowed;
+    }
+};
+
 CKD_DEVICE real_t negate(real_t a) {
     return -a;
 }
@@ -83,6 +112,10 @@ CKD_DEVICE real_t trunc(real_t a) {
 }
 
 CKD_DEVICE real_t relu(real_t a) {
+#if CKD_PTX >= 800
+    if constexpr (same_type<real_t, f32_t>)
+        return ptx::relu((f32_t)a);
+#endif
     return a < 0 ? 0 : a;
 }
 CKD_DEVICE real_t leaky_relu(real_t a, real_t slope) {

@@ -16,8 +16,17 @@ static void print_constant(launch_t *launch, double constant) {
     launch_print(launch, "real_t(bit_cast<double>(0x%" PRIx64 "ull))", bits);
 }
 
-static void print_call(launch_t *launch, const expr_node_t *node) {
-    launch_print(launch, "expr::");
+/* Whether a node's value differs from element to element. */
+static bool varies(const expr_node_t *node, const bool *earlier_vary) {
+    bool found = node->kind == EXPR_VALUE || node->kind == EXPR_TENSOR;
+    for (int i = 0; i < kinds[node->kind].arity; i++)
+        found |= earlier_vary[node->arguments[i]];
+    return found;
+}
+
+static void print_call(launch_t *launch, const expr_node_t *node, const bool *vary) {
+    bool shares_divisor = node->kind == EXPR_DIVIDE && vary[node->arguments[0]] && !vary[node->arguments[1]];
+    launch_print(launch, shares_divisor ? "divider." : "expr::");
     for (const char *letter = kinds[node->kind].name; *letter; letter++)
         launch_print(launch, "%c", *letter == '_' ? '_' : *letter - 'A' + 'a');
     launch_print(launch, "(");
@@ -26,7 +35,7 @@ static void print_call(launch_t *launch, const expr_node_t *node) {
     launch_print(launch, ")");
 }
 
-static void print_node(launch_t *launch, const expr_node_t *node, slot_t first_extra) {
+static void print_node(launch_t *launch, const expr_node_t *node, slot_t first_extra, const bool *vary) {
     switch (node->kind) {
     case EXPR_CONSTANT:
         print_constant(launch, node->constant);
@@ -41,7 +50,7 @@ static void print_node(launch_t *launch, const expr_node_t *node, slot_t first_e
         launch_print(launch, "scalars[%d]", node->index);
         break;
     default:
-        print_call(launch, node);
+        print_call(launch, node, vary);
     }
 }
 
@@ -51,9 +60,11 @@ void expr_define(launch_t *launch, const char *macro, const expr_t *expr, slot_t
         return;
     }
     launch_print(launch, "#define %s", macro);
+    bool vary[EXPR_MAX_NODES] = {0};
     for (int i = 0; i < expr->count; i++) {
+        vary[i] = varies(&expr->nodes[i], vary);
         launch_print(launch, " \\\n    const auto v%d = ", i);
-        print_node(launch, &expr->nodes[i], first_extra);
+        print_node(launch, &expr->nodes[i], first_extra, vary);
         launch_print(launch, ";");
     }
     launch_print(launch, " \\\n    return v%d;\n", expr->count - 1);

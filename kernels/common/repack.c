@@ -1,6 +1,7 @@
 #include "kernels/common/repack.h"
 
 #include <limits.h>
+#include <string.h>
 
 #include "kernels/common/repack_params.h"
 #include "kernels/host/repack.h"
@@ -85,6 +86,9 @@ static void plan_on_gpu(recipe_t *recipe, const target_t *target, repack_t repac
     repack_params_t *params = launch->params;
     int run = MAX_ALIGNMENT / dtype_size(to->type);
     launch_define(launch, "CKD_TRANSPOSES", transposes);
+    launch_define(launch, "CKD_WHOLE_RUNS",
+                  !transposes && to->lengths[WRITE_AXIS] % run == 0 &&
+                      memcmp(to->lengths, from->lengths, sizeof to->lengths) == 0);
     launch_define_type(launch, "CKD_FROM_T", from->type);
     launch_define(launch, "CKD_FROM_WIDTH", tensor_vector_width(from, transposes ? READ_AXIS : WRITE_AXIS));
 

@@ -2,6 +2,7 @@
 #include "kernels/common/divisor.hip"
 #include "kernels/common/epilogue.hip"
 #include "kernels/common/repack_params.h"
+#include "kernels/common/words.hip"
 
 using from_t = CKD_FROM_T;
 using index_t = choose_t<CKD_IS_HUGE, i64_t, int>;
@@ -33,6 +34,11 @@ CKD_DEVICE int elements_left(const int (&lengths)[6], const index6_t &index, int
     return inside ? lengths[along] - index.at[along] : 0;
 }
 
+// Loads under a branch would wait for one another, so a copy of whole runs is compiled without any.
+CKD_DEVICE int count_of(int left) {
+    return CKD_WHOLE_RUNS ? run : left;
+}
+
 template <int N>
 CKD_DEVICE pack_t<from_t, N> read(const repack_params_t &params, const index6_t &index, int along) {
     i64_t offset = 0;
@@ -40,38 +46,52 @@ CKD_DEVICE pack_t<from_t, N> read(const repack_params_t &params, const index6_t 
     for (int axis = 0; axis < 6; axis++)
         offset += index.at[axis] * params.from.strides[axis];
     return load_run<N, CKD_FROM_WIDTH>((const from_t *)params.from.data + offset, params.from.strides[along],
-                                       elements_left(params.from_lengths, index, along));
+                                       count_of(elements_left(params.from_lengths, index, along)));
 }
 
-CKD_DEVICE void write(const repack_params_t &params, const index6_t &index,
-                      const pack_t<from_t, run> &values) {
-    const int *at = index.at, filled = elements_left(params.from_lengths, index, write_axis);
-    const auto position = epilogue::locate(params.epilogue, at[0], at[1], at[2], at[3], at[4], at[5]);
+// A run of the copy, with the extras that it needs.
+struct destination_t {
+    epilogue::position_t position;
+    int filled, length;
+    words_t<epilogue::extras_t<run>> extras;
+};
+
+CKD_DEVICE destination_t destination_of(const repack_params_t &params, const index6_t &index) {
+    const int *at = index.at;
+    destination_t to{epilogue::locate(params.epilogue, at[0], at[1], at[2], at[3], at[4], at[5]),
+                     elements_left(params.from_lengths, index, write_axis),
+                     elements_left(params.to_lengths, index, write_axis)};
+    if constexpr (epilogue::extra_count > 0)
+        to.extras = words_of(epilogue::load<run>(params.epilogue, to.position, count_of(to.filled)));
+    return to;
+}
+
+CKD_DEVICE void write(const repack_params_t &params, const destination_t &to, const pack_t<from_t, run> &values) {
     epilogue::reduction_t<run> unused{};
-    auto results = epilogue::evaluate(params.epilogue, values,
-                                      epilogue::load<run>(params.epilogue, position, filled), unused);
+    auto results = epilogue::evaluate(params.epilogue, values, to.extras.value(), unused);
     if constexpr (!epilogue::is_plain) {
         CKD_UNROLL
         for (int i = 0; i < run; i++)
-            results[i] = i < filled ? results[i] : epilogue::result_t{};
+            results[i] = i < count_of(to.filled) ? results[i] : epilogue::result_t{};
     }
-    epilogue::store(params.epilogue, position, results, elements_left(params.to_lengths, index, write_axis));
+    epilogue::store(params.epilogue, to.position, results, count_of(to.length));
 }
 
 CKD_DEVICE void copy_runs(const repack_params_t &params) {
     const index_t first = (index_t)block_id() * (REPACK_THREADS * REPACK_RUNS_PER_THREAD) + thread_id();
-    index6_t origins[REPACK_RUNS_PER_THREAD];
-    pack_t<from_t, run> values[REPACK_RUNS_PER_THREAD];
+    destination_t destinations[REPACK_RUNS_PER_THREAD];
+    words_t<pack_t<from_t, run>> values[REPACK_RUNS_PER_THREAD];
     CKD_UNROLL
     for (int i = 0; i < REPACK_RUNS_PER_THREAD; i++) {
-        origins[i] =
+        const index6_t origin =
             piece_origin(params, smaller(first + i * REPACK_THREADS, (index_t)(params.piece_count - 1)));
-        values[i] = read<run>(params, origins[i], write_axis);
+        values[i] = words_of(read<run>(params, origin, write_axis));
+        destinations[i] = destination_of(params, origin);
     }
     CKD_UNROLL
     for (int i = 0; i < REPACK_RUNS_PER_THREAD; i++)
         if (first + i * REPACK_THREADS < params.piece_count)
-            write(params, origins[i], values[i]);
+            write(params, destinations[i], values[i].value());
 }
 
 CKD_DEVICE void transpose_tile(const repack_params_t &params) {
@@ -102,7 +122,7 @@ CKD_DEVICE void transpose_tile(const repack_params_t &params) {
         CKD_UNROLL
         for (int i = 0; i < run; i++)
             values[i] = tile[row + i][column];
-        write(params, index, values);
+        write(params, destination_of(params, index), values);
     }
 }
 

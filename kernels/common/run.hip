@@ -1,6 +1,7 @@
 // A run is N consecutive elements along one axis of a tensor, starting at a multiple of N, a power of two.
 // Only the first `count` of them exist. Width is tensor_vector_width's, or 0 if they are all one element.
-#include "kernels/arch/base.hip"
+#include "kernels/arch/cache.hip"
+#include "kernels/arch/store.hip"
 
 template <int N, int Width, typename T>
 CKD_DEVICE pack_t<T, N> load_run(const T *first, i64_t stride, int count) {
@@ -26,7 +27,7 @@ CKD_DEVICE pack_t<T, N> load_run(const T *first, i64_t stride, int count) {
     return run;
 }
 
-template <int Width, typename T, int N>
+template <int Width, bool Streams, typename T, int N>
 CKD_DEVICE void store_run(T *first, i64_t stride, const pack_t<T, N> &run, int count) {
     constexpr int step = smaller(N, Width);
     if (step > 1 && count >= N) {
@@ -34,7 +35,7 @@ CKD_DEVICE void store_run(T *first, i64_t stride, const pack_t<T, N> &run, int c
         const auto pieces = bit_cast<pack_t<piece_t, N / step>>(run);
         CKD_UNROLL
         for (int i = 0; i < N / step; i++)
-            ((piece_t *)first)[i] = pieces[i];
+            Streams ? store_streaming((piece_t *)first + i, pieces[i]) : store_whole((piece_t *)first + i, pieces[i]);
     } else {
         CKD_UNROLL
         for (int i = 0; i < N; i++)

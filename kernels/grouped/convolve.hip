@@ -207,7 +207,7 @@ CKD_DEVICE void finish_strip(const convolve_params_t &params, const wave_sums_t 
                     sums.of[pixel / along_w::phases][pixel % along_w::phases][index / columns::per_fragment]
                            [columns::sum_of(line, index % columns::per_fragment)];
             }
-            store_results(params.epilogue, positions[pixel - first],
+            epilogue::store(params.epilogue, positions[pixel - first],
                           epilogue::evaluate(params.epilogue, values, extras[pixel - first],
                                              lane.reductions[run_index]));
         }

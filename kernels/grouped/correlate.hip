@@ -131,7 +131,7 @@ CKD_DEVICE void store_slice(const correlate_params_t &params, const share_t &sha
         const int taps_apart = tap / CKD_BLOCK_TAPS * along_w::taps + tap % CKD_BLOCK_TAPS;
         const int offset =
             (filter * along_d::taps * along_h::taps * along_w::taps + taps_apart) * tap_runs * SLICES_RUN + c;
-        store_results(params.epilogue, epilogue::shifted(start, offset), total);
+        epilogue::store(params.epilogue, epilogue::shifted(start, offset), total);
     }
 }
 

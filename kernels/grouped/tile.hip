@@ -3,7 +3,6 @@
 // pixels, so a row of the box is loaded once for all the filter's rows.
 #include "kernels/arch/matrix.hip"
 #include "kernels/arch/memory.hip"
-#include "kernels/arch/store.hip"
 #include "kernels/common/divisor.hip"
 #include "kernels/common/epilogue.hip"
 #include "kernels/grouped/params.h"
@@ -172,14 +171,4 @@ template <typename Copy, typename Use> CKD_DEVICE void run_pipeline(int jobs, Co
 
 CKD_DEVICE int tiles_of(const tiling_t &tiling, int worker) {
     return (u32_t)(tiling.tiles - worker + tiling.workers - 1) / (u32_t)tiling.workers;
-}
-
-template <int N>
-CKD_DEVICE void store_results(const epilogue_params_t &params, const epilogue::position_t &position,
-                              const pack_t<epilogue::result_t, N> &results) {
-    using run_t = pack_t<epilogue::result_t, N>;
-    if constexpr (N <= CKD_RESULT_WIDTH && sizeof(run_t) >= 8)
-        store_whole((run_t *)((epilogue::result_t *)params.result.data + position.result), results);
-    else
-        epilogue::store(params, position, results);
 }
