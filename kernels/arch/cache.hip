@@ -8,6 +8,13 @@ CKD_DEVICE void request_in_cache([[maybe_unused]] const void *address) {
 #endif
 }
 
+// Says that nothing will read these aligned 128 bytes again, so that they need not be written back.
+CKD_DEVICE void discard_line([[maybe_unused]] const void *line) {
+#if CKD_PTX >= 800
+    asm volatile("discard.global.L2 [%0], 128;" ::"l"(line) : "memory");
+#endif
+}
+
 // For data that will not be used again, which the cache may then drop first.
 template <typename T> CKD_DEVICE T load_streaming(const T *address) {
 #if CKD_PTX

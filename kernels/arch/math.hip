@@ -35,6 +35,17 @@ CKD_DEVICE f64_t multiply_add(f64_t a, f64_t b, f64_t c) {
     return CKD_LIBM(fma)(a, b, c);
 }
 
+// Rounded to nearest, for a value far from the ends of the range. NVIDIA's compiler takes the same steps, but
+// behind a branch for the others.
+CKD_DEVICE f32_t moderate_reciprocal(f32_t value) {
+#if CKD_PTX
+    const f32_t guess = ptx::rough_reciprocal(value);
+    return multiply_add(guess, -multiply_add(value, guess, -1.0f), guess);
+#else
+    return 1 / value;
+#endif
+}
+
 CKD_DEVICE f32_t absolute(f32_t value) {
     return CKD_LIBM(fabsf)(value);
 }

@@ -49,6 +49,19 @@ CKD_DEVICE int i8_from_f32(float value) {
     return result;
 }
 
+// Shifts two bytes in below those of `above`. The assembler makes one instruction of these three.
+CKD_DEVICE u32_t i8_pair(float low, float high, u32_t above = 0) {
+    asm("{.reg .s32 l, h; cvt.rni.s32.f32 l, %1; cvt.rni.s32.f32 h, %2; cvt.pack.sat.s8.s32.b32 %0, h, l, %0;}"
+        : "+r"(above) : "f"(low), "f"(high));
+    return above;
+}
+
+CKD_DEVICE u32_t word_of(u16_t low, u16_t high) {
+    u32_t word;
+    asm("mov.b32 %0, {%1, %2};" : "=r"(word) : "h"(low), "h"(high));
+    return word;
+}
+
 CKD_DEVICE int i32_from(float value) {
     return __float2int_rn(value);
 }
@@ -58,10 +71,15 @@ CKD_DEVICE int i32_from(double value) {
     return value == value ? __double2int_rn(value) : 0;
 }
 
-// NaN stays NaN.
-CKD_DEVICE float relu(float value) {
-    asm("max.NaN.f32 %0, %0, 0f00000000;" : "+f"(value));
+CKD_DEVICE float rough_reciprocal(float value) {
+    asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(value));
     return value;
+}
+
+// Its NaN is positive.
+CKD_DEVICE float larger_or_nan(float a, float b) {
+    asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+    return a;
 }
 
 CKD_DEVICE u32_t round_to_tf32(u32_t bits) {

@@ -210,12 +210,32 @@ template <typename To, typename From> CKD_DEVICE pack_t<To, 2> convert_pair(pack
     }
 }
 
+// Four bytes from f32, as one word: the compiler would put them together one by one.
+template <typename To> CKD_DEVICE u32_t narrow_four(const f32_t *values) {
+#if CKD_PTX
+    if constexpr (same_type<To, i8_t>)
+        return ptx::i8_pair(values[0], values[1], ptx::i8_pair(values[2], values[3]));
+#endif
+#if CKD_PTX >= 890
+    if constexpr (same_type<To, e4m3_t> || same_type<To, e5m2_t>)
+        return ptx::word_of(ptx::fp8_pair<To::mantissa_bits>(values[0], values[1]),
+                            ptx::fp8_pair<To::mantissa_bits>(values[2], values[3]));
+#endif
+    return bit_cast<u32_t>(pack_t<To, 4>{{narrow<To>(values[0]), narrow<To>(values[1]), narrow<To>(values[2]), narrow<To>(values[3])}});
+}
+
 } // namespace conversion
 
-// Two elements at a time where the hardware can.
+// Several elements at a time where the hardware can.
 template <typename To, typename From, int N> CKD_DEVICE pack_t<To, N> convert(pack_t<From, N> values) {
     if constexpr (same_type<To, From>) {
         return values;
+    } else if constexpr (CKD_NVIDIA && same_type<From, f32_t> && sizeof(To) == 1 && N % 4 == 0) {
+        pack_t<u32_t, N / 4> words;
+        CKD_UNROLL
+        for (int i = 0; i < N / 4; i++)
+            words[i] = conversion::narrow_four<To>(&values[4 * i]);
+        return bit_cast<pack_t<To, N>>(words);
     } else if constexpr (N % 2 == 0) {
         const auto pairs = bit_cast<pack_t<pack_t<From, 2>, N / 2>>(values);
         pack_t<pack_t<To, 2>, N / 2> results;

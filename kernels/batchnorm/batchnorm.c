@@ -327,6 +327,7 @@ static void plan(const instance_t *instance, const problem_t *problem, const tar
     launch_define(launch, "CKD_THREADS", schedule.threads);
     launch_define(launch, "CKD_BATCH", schedule.batch);
     launch_define(launch, "CKD_STREAMS", instance->choices[CHOICE_CACHING] == CACHE_STREAMING);
+    launch_define(launch, "CKD_FOLLOWS_CONVOLUTION", problem_has(problem, SLOT_SUM));
     launch_define(launch, "CKD_PREFETCHES", instance->choices[CHOICE_CACHING] == CACHE_PREFETCH);
     if (!one_pass)
         plan_teams(launch, &schedule, &matrix, recipe);

@@ -71,6 +71,11 @@ int tensor_vector_width(const tensor_t *tensor, int axis) {
     return width;
 }
 
+bool tensor_is_per_channel(const tensor_t *tensor) {
+    const int64_t *strides = tensor->strides;
+    return !(strides[AXIS_N] | strides[AXIS_D] | strides[AXIS_H] | strides[AXIS_W]);
+}
+
 bool tensor_axes_merge(const tensor_t *tensor, int outer, int inner) {
     return tensor->lengths[outer] == 1 || tensor->lengths[inner] == 1 ||
            tensor->strides[outer] == tensor->strides[inner] * tensor->lengths[inner];

@@ -60,6 +60,9 @@ void view_bind(launch_t *launch, view_t *view, const placed_tensor_t *tensor);
  * it starts at a multiple of that number. */
 int tensor_vector_width(const tensor_t *tensor, int axis);
 
+/* Whether it is the same for all pixels of the batch. An absent tensor is. */
+bool tensor_is_per_channel(const tensor_t *tensor);
+
 /* Whether one step on `outer` is a whole run over `inner`, so that one index can serve for both. */
 bool tensor_axes_merge(const tensor_t *tensor, int outer, int inner);
 

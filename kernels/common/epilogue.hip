@@ -89,17 +89,19 @@ CKD_DEVICE auto apply(const epilogue_params_t &params, Value value, const extras
 template <int N, typename Apply> CKD_DEVICE pack_t<result_t, N> results_of(Apply apply_to) {
     expr::divider_t divider;
     pack_t<decltype(apply_to(0, divider)), N> exact;
+    bool done = false;
     if constexpr (CKD_NVIDIA && same_type<real_t, f32_t>) {
         expr::quick_divider_t quick;
         CKD_UNROLL
         for (int i = 0; i < N; i++)
             exact[i] = apply_to(i, quick);
-        if (quick.was_exact())
-            return convert<result_t>(exact);
+        done = quick.was_exact();
     }
-    CKD_UNROLL
-    for (int i = 0; i < N; i++)
-        exact[i] = apply_to(i, divider);
+    if (!done) {
+        CKD_UNROLL
+        for (int i = 0; i < N; i++)
+            exact[i] = apply_to(i, divider);
+    }
     return convert<result_t>(exact);
 }
 
@@ -122,6 +124,16 @@ template <int N> struct reduction_t {
     u32_t amax_bits; // of a magnitude, which order as integers do, with NaN on top
 };
 
+template <int N> CKD_DEVICE void accumulate(reduction_t<N> &reduction, int i, float term) {
+    reduction.sum[i] += term;
+    reduction.sum_sq[i] = multiply_add(term, term, reduction.sum_sq[i]);
+#if CKD_PTX >= 800
+    reduction.amax_bits = bit_cast<u32_t>(ptx::larger_or_nan(bit_cast<float>(reduction.amax_bits), absolute(term)));
+#else
+    reduction.amax_bits = larger(reduction.amax_bits, bit_cast<u32_t>(term) & 0x7FFFFFFF);
+#endif
+}
+
 template <typename Value, int N>
 CKD_DEVICE pack_t<result_t, N> evaluate(const epilogue_params_t &params, const pack_t<Value, N> &values,
                                         const extras_t<N> &extras, reduction_t<N> &reduction, int count = N) {
@@ -132,12 +144,8 @@ CKD_DEVICE pack_t<result_t, N> evaluate(const epilogue_params_t &params, const p
         results = results_of<N>([&](int i, auto &divider) { return apply(params, values[i], extras, i, divider); });
     if constexpr (has_amax || has_sums) {
         CKD_UNROLL
-        for (int i = 0; i < N; i++) {
-            const float term = i < count ? (float)reduced_value(params, values[i], extras, i, results[i]) : 0;
-            reduction.sum[i] += term;
-            reduction.sum_sq[i] = multiply_add(term, term, reduction.sum_sq[i]);
-            reduction.amax_bits = larger(reduction.amax_bits, bit_cast<u32_t>(term) & 0x7FFFFFFF);
-        }
+        for (int i = 0; i < N; i++)
+            accumulate(reduction, i, i < count ? (float)reduced_value(params, values[i], extras, i, results[i]) : 0);
     }
     return results;
 }

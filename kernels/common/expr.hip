@@ -47,7 +47,7 @@ struct quick_divider_t {
         below_least = smaller(below_least, magnitude - 1); // zero wraps round, and is harmless
         most = larger(most, magnitude);
         divisors_fit &= b > 0x1p-48f && b < 0x1p48f; // a negative one would lose the sign of a zero
-        const f32_t inverse = ::divide(1.0f, b), guess = ::multiply(a, inverse);
+        const f32_t inverse = moderate_reciprocal(b), guess = ::multiply(a, inverse);
         return multiply_add(-multiply_add(guess, b, -a), inverse, guess);
     }
 
@@ -114,7 +114,7 @@ CKD_DEVICE real_t trunc(real_t a) {
 CKD_DEVICE real_t relu(real_t a) {
 #if CKD_PTX >= 800
     if constexpr (same_type<real_t, f32_t>)
-        return ptx::relu((f32_t)a);
+        return ptx::larger_or_nan((f32_t)a, 0.0f);
 #endif
     return a < 0 ? 0 : a;
 }

@@ -45,9 +45,13 @@ void slices_finish(recipe_t *recipe, const problem_t *problem, const target_t *t
         params->piece_count *= params->pieces[axis].value;
     }
     /* A small result with many slices would leave most of the device idle, each thread in a long loop. */
-    while (params->team_shift < 5 && (4 << params->team_shift) < slices->count &&
-           (params->piece_count << params->team_shift) < 1024LL * target->processors)
+    while (params->team_shift < 5 && (8 << params->team_shift) < slices->count &&
+           (params->piece_count << params->team_shift) <= 512LL * target->processors)
         params->team_shift++;
+    /* Large operands push the slices out of the cache before the next call overwrites them. */
+    int64_t streamed = tensor_extent(&problem->tensors[SLOT_X]) + tensor_extent(&problem->tensors[SLOT_DY]);
+    params->discards =
+        problem->op == OP_BWD_WEIGHT && slices->stride % 32 == 0 && streamed > target->l2_bytes;
 
     launch->threads = SLICES_THREADS;
     launch->grid[0] = divide_up(params->piece_count, SLICES_THREADS >> params->team_shift);

@@ -12,15 +12,16 @@ CKD_DEVICE void accumulate(run_t &total, const run_t &part) {
         total[i] = expr::add(total[i], part[i]);
 }
 
-CKD_DEVICE run_t sum_every(const CKD_SUM_T *first, int slice, int step, const slices_params_t &params) {
+CKD_DEVICE run_t sum_every(const CKD_SUM_T *next, int count, i64_t pitch) {
     constexpr int in_flight = 8;
     run_t total{};
-    for (; slice < params.slice_count; slice += in_flight * step) {
+    CKD_NO_UNROLL
+    for (; count > 0; count -= in_flight) {
         run_t parts[in_flight]{};
         CKD_UNROLL
-        for (int i = 0; i < in_flight; i++)
-            if (slice + i * step < params.slice_count)
-                parts[i] = *(const run_t *)(first + (slice + i * step) * params.slice_stride);
+        for (int i = 0; i < in_flight; i++, next += pitch)
+            if (i < count)
+                parts[i] = *(const run_t *)next;
         CKD_UNROLL
         for (int i = 0; i < in_flight; i++)
             accumulate(total, parts[i]);
@@ -28,11 +29,11 @@ CKD_DEVICE run_t sum_every(const CKD_SUM_T *first, int slice, int step, const sl
     return total;
 }
 
-CKD_KERNEL(SLICES_THREADS, 2) sum_slices(CKD_PARAMS(slices_params_t) params) {
+CKD_KERNEL(SLICES_THREADS, CKD_NVIDIA &&epilogue::is_plain ? 4 : 2) sum_slices(CKD_PARAMS(slices_params_t) params) {
     using namespace epilogue;
     const int team = 1 << params.team_shift, block_pieces = SLICES_THREADS >> params.team_shift;
-    const int member = thread_id() / block_pieces;
-    index_t piece = (index_t)block_id() * block_pieces + thread_id() % block_pieces;
+    const int member = (thread_id() << params.team_shift) / SLICES_THREADS;
+    index_t piece = (index_t)block_id() * block_pieces + (thread_id() & (block_pieces - 1));
     const bool exists = piece < params.piece_count;
 
     int at[6];
@@ -42,16 +43,28 @@ CKD_KERNEL(SLICES_THREADS, 2) sum_slices(CKD_PARAMS(slices_params_t) params) {
     at[axis_d] = peel(piece, params.pieces[axis_d]);
     at[axis_n] = peel(piece, params.pieces[axis_n]);
     at[axis_g] = (int)piece;
-    i64_t offset = 0;
+    i64_t offset = member * params.slice_stride;
     CKD_UNROLL
     for (int axis = 0; axis < 6; axis++)
         offset += at[axis] * params.partial.strides[axis];
+    const position_t position = locate(params.epilogue, at[0], at[1], at[2], at[3], at[4], at[5]);
 
-    wait_for_earlier_launch();
+    const CKD_SUM_T *const first = (const CKD_SUM_T *)params.partial.data + offset;
+    const int own_slices = exists ? (params.slice_count - member + team - 1) >> params.team_shift : 0;
+    const i64_t pitch = params.slice_stride << params.team_shift;
+
+    // Always true. Without it, the assembler waits first and finds the addresses afterwards.
+    if (((i64_t)first | position.result | pitch | own_slices) >= 0)
+        wait_for_earlier_launch();
     let_next_launch_start();
-    run_t total{};
-    if (exists)
-        total = sum_every((const CKD_SUM_T *)params.partial.data + offset, member, team, params);
+    run_t total = sum_every(first, own_slices, pitch);
+    if (params.discards) {
+        // Eight lanes have read each line.
+        wave_barrier();
+        CKD_NO_UNROLL
+        for (int i = lane_id() % 8; i < own_slices; i += 8)
+            discard_line(first - lane_id() % 8 * SLICES_RUN + i * pitch);
+    }
     if (team > 1) {
         run_t *totals = shared_memory<run_t>() + thread_id();
         *totals = total;
@@ -64,8 +77,7 @@ CKD_KERNEL(SLICES_THREADS, 2) sum_slices(CKD_PARAMS(slices_params_t) params) {
 
     const int count = params.channels - at[axis_c];
     reduction_t<SLICES_RUN> reduction{};
-    finish(params.epilogue, locate(params.epilogue, at[0], at[1], at[2], at[3], at[4], at[5]), total,
-           reduction, count);
+    finish(params.epilogue, position, total, reduction, count);
     i64_t row = at[axis_n];
     CKD_UNROLL
     for (int axis = axis_d; axis <= axis_w; axis++)

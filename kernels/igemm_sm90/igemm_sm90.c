@@ -38,8 +38,8 @@ static bool is_our_kind(const problem_t *problem, const target_t *target) {
 
 static void add_instance(instance_list_t *list, const tiling_t *tiling, const problem_t *problem) {
     static const char *const shares[] = {"", ",share=rows", ",share=columns"};
-    static const char *const options[] = {",halo", ",resident", ",merge=2", ",merge=4",
-                                          ",wide", ",skew",     ",drop"};
+    static const char *const options[] = {",halo",    ",resident", ",merge=2", ",merge=4",
+                                          ",merge=8", ",early",    ",drop"};
     char words[INSTANCE_NAME_SIZE] = "";
     int length = tiling->splits > 1 ? snprintf(words, sizeof words, ",split=%d", tiling->splits) : 0;
     for (size_t bit = 0; bit < sizeof options / sizeof *options; bit++)
@@ -54,20 +54,24 @@ static void add_instance(instance_list_t *list, const tiling_t *tiling, const pr
                  words);
 }
 
-/* Pointwise layers are mostly bound by memory. These need no kernels of their own. */
-static void add_memory_options(instance_list_t *list, const tiling_t *tiling, const problem_t *problem) {
-    static const int options[] = {OPTION_WIDE, OPTION_DROP, OPTION_SKEW, OPTION_WIDE | OPTION_SKEW};
+static void add_variant(instance_list_t *list, tiling_t tiling, int options, const problem_t *problem) {
+    tiling.options |= options;
+    add_instance(list, &tiling, problem);
+}
+
+/* These need no kernels of their own. Dropping the operands keeps a split sum's slices in the cache. */
+static void add_memory_options(instance_list_t *list, const tiling_t *tiling, int rank,
+                               const problem_t *problem) {
     const int64_t *filter = problem->tensors[filter_slot(problem->op)].lengths;
-    bool pointwise = filter[AXIS_D] * filter[AXIS_H] * filter[AXIS_W] == 1;
-    int64_t depth_bytes =
-        filter[problem->op == OP_FWD ? AXIS_C : AXIS_N] * dtype_size(problem->tensors[SLOT_W].type);
-    bool can_skew =
-        problem->op != OP_BWD_WEIGHT && tiling->splits == 1 && depth_bytes > 2LL * tiling->row_bytes;
-    for (int i = 0; pointwise && i < (can_skew ? 4 : 2); i++) {
-        tiling_t variant = *tiling;
-        variant.options |= options[i];
-        add_instance(list, &variant, problem);
-    }
+    bool is_promising = rank < WITH_MEMORY_OPTIONS,
+         pointwise = filter[AXIS_D] * filter[AXIS_H] * filter[AXIS_W] == 1;
+    bool drops = problem->op == OP_BWD_WEIGHT || (pointwise && is_promising);
+    if (drops)
+        add_variant(list, *tiling, OPTION_DROP, problem);
+    if (drops && (is_promising || pointwise))
+        add_variant(list, *tiling, OPTION_EARLY | OPTION_DROP, problem);
+    if (is_promising)
+        add_variant(list, *tiling, OPTION_EARLY, problem);
 }
 
 /* The model is rough, so a tiling much like one already chosen counts as dearer than it is. */
@@ -92,8 +96,7 @@ static void list(const problem_t *problem, const target_t *target, instance_list
             best = offers.items[i].cost < best->cost ? &offers.items[i] : best;
         tiling_t tiling = best->tiling;
         add_instance(instances, &tiling, problem);
-        if (chosen < WITH_MEMORY_OPTIONS)
-            add_memory_options(instances, &tiling, problem);
+        add_memory_options(instances, &tiling, chosen, problem);
         *best = offers.items[--offers.count];
         for (int i = 0; i < offers.count; i++)
             offers.items[i].cost *= likeness(&offers.items[i].tiling, &tiling);

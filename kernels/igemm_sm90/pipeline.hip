@@ -1,8 +1,6 @@
-// The ring of stages between the threads that load and the warpgroups that multiply.
-#include "kernels/common/divisor.hip"
-#include "kernels/igemm_sm90/hopper.hip"
-
-template <typename Params> struct alignas(64) with_aligned_maps_t : Params {};
+// How both kernels of the family start, find their pixels, and share a ring in a cluster.
+#include "kernels/igemm_sm90/walk_params.h"
+#include "kernels/sm90/ring.hip"
 
 // As values that the compiler knows to be the same across the warp.
 CKD_DEVICE int warpgroup_id() {
@@ -35,42 +33,6 @@ CKD_DEVICE hopper::pixel_t walk_to(const walk_t &walk, int point) {
     return pixel;
 }
 
-struct ring_t {
-    u32_t barriers;
-    int stage, parity;
-
-    CKD_DEVICE u32_t full() const {
-        return barriers + 8 * stage;
-    }
-    CKD_DEVICE u32_t empty() const {
-        return full() + 8 * MAX_STAGES;
-    }
-    CKD_DEVICE void wait_until_full() const {
-        hopper::barrier_wait(full(), parity);
-    }
-    CKD_DEVICE void wait_until_empty() const {
-        hopper::barrier_wait(empty(), parity ^ 1);
-    }
-
-    CKD_DEVICE void advance(const divisor_t &stages) {
-        if (++stage == (int)stages.value)
-            stage = 0, parity ^= 1;
-    }
-
-    CKD_DEVICE void skip(int steps, const divisor_t &stages) {
-        int laps = stage + steps;
-        stage = peel(laps, stages);
-        parity ^= laps & 1;
-    }
-
-    // A block must not end while the other block of its cluster may still release its stages.
-    CKD_DEVICE void wait_until_all_empty(const divisor_t &stages) {
-        CKD_NO_UNROLL
-        for (int i = 0; i < (int)stages.value; i++, advance(stages))
-            wait_until_empty();
-    }
-};
-
 // Parameters reach the constant cache a line at a time, and a thread that needs eight would wait for each in
 // turn. So each warp fetches one at the start.
 template <typename First> CKD_DEVICE void fetch_params(const First &first, char *barriers) {
@@ -79,19 +41,17 @@ template <typename First> CKD_DEVICE void fetch_params(const First &first, char 
 }
 
 // All threads call this. `readers` is the number of warpgroups that read each stage.
-CKD_DEVICE ring_t open_ring(char *memory, int readers, int shares) {
-    const u32_t barriers = ptx::shared_address(memory);
-    if (thread_id() < 2 * MAX_STAGES) {
-        hopper::barrier_init(barriers + 8 * thread_id(),
-                             thread_id() < MAX_STAGES ? 1 : readers * 4 * cluster_size(shares));
-        hopper::publish_to_copy_engine();
-    }
+template <int Warps> CKD_DEVICE ring_t open_ring(char *memory, const head_t (&heads)[2], int readers, int shares) {
+    const ring_t ring{ptx::shared_address(memory)};
+    request_head<32 * Warps - WARPGROUP_THREADS>(heads[0]);
+    request_head<32 * Warps - WARPGROUP_THREADS>(heads[1]);
+    ring.set_up<Warps>(warp_id(), readers * 4 * cluster_size(shares));
     block_barrier();
     if (shares != SHARES_NOTHING)
         hopper::publish_barriers_to_cluster();
     wait_for_earlier_launch();
     let_next_launch_start();
-    return ring_t{barriers, 0, 0};
+    return ring;
 }
 
 // Each warp hands a stage back to every block that loads into it.

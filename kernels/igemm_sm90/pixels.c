@@ -9,7 +9,13 @@
 #include "kernels/igemm_sm90/phases.h"
 #include "kernels/igemm_sm90/tiling.h"
 
-enum { MAX_BOX_PIXELS = 256, SWIZZLE_PERIOD = 1024, RUN = 8, LEAST_GROUP_BYTES = 32 };
+enum {
+    MAX_BOX_PIXELS = 256,
+    SWIZZLE_PERIOD = 1024,
+    RUN = 8,
+    LEAST_GROUP_BYTES = 32,
+    SMALL_FILTER_BYTES = 1 << 20
+};
 
 /* What does not depend on the tile. */
 typedef struct {
@@ -24,6 +30,7 @@ typedef struct {
     int span, phase_count;
     int64_t points, taps, depth_bytes, copied_bytes;
     int store, extra_count;
+    slot_t residual; /* a D tensor that differs from pixel to pixel; or SLOT_COUNT */
     double copy_cost, bytes;
 } product_t;
 
@@ -36,24 +43,39 @@ typedef struct {
     int stages, filter_slots;
 } layout_t;
 
-static bool is_per_channel(const tensor_t *tensor) {
-    const int64_t *strides = tensor->strides;
-    return !(strides[AXIS_N] | strides[AXIS_D] | strides[AXIS_H] | strides[AXIS_W]);
+static bool has_residual(const product_t *product) {
+    return product->residual != SLOT_COUNT;
 }
 
-static int store_mode(const product_t *product) {
+static bool has_whole_runs(const tensor_t *tensor) {
+    int run = MAX_ALIGNMENT / dtype_size(tensor->type);
+    return tensor_vector_width(tensor, AXIS_C) == run && tensor->lengths[AXIS_C] % run == 0;
+}
+
+/* Chooses how tiles leave. */
+static void choose_store(product_t *product) {
     const problem_t *problem = product->problem;
     const tensor_t *result = product->result;
-    bool in_registers = dtype_size(result->type) == 2 && tensor_vector_width(result, AXIS_C) == RUN &&
-                        result->lengths[AXIS_C] % RUN == 0 && !problem_has(problem, SLOT_AMAX);
-    for (int i = 0; i < MAX_D_TENSORS; i++)
-        in_registers &= is_per_channel(&problem->tensors[SLOT_D0 + i]);
-    if (!in_registers)
-        return result->strides[AXIS_C] > 1 && !epilogue_has_sums(problem) ? STORE_SUMS_CHANNELS_FIRST
-                                                                          : STORE_SUMS;
-    bool gapless = memcmp(product->phases.window.grid, result->lengths + AXIS_D,
+    int size = dtype_size(result->type);
+    bool in_registers = size <= 2 && has_whole_runs(result);
+    bool gapless = product->phase_count == 1 && pixels_are_rows(result) &&
+                   memcmp(product->phases.window.grid, result->lengths + AXIS_D,
                           sizeof product->phases.window.grid) == 0;
-    return gapless && product->phase_count == 1 && pixels_are_rows(result) ? STORE_BULK : STORE_PACKED;
+    product->residual = SLOT_COUNT;
+    for (slot_t slot = SLOT_D0; slot <= SLOT_D7; slot++) {
+        const tensor_t *d = &problem->tensors[slot];
+        if (tensor_is_per_channel(d))
+            continue;
+        in_registers &= !has_residual(product) && size == 2 && dtype_size(d->type) == 2 && has_whole_runs(d);
+        gapless &= pixels_are_rows(d) && has_aligned_rows(d, AXIS_C);
+        product->residual = slot;
+    }
+    if (in_registers)
+        product->store = gapless && size == 2 ? STORE_BULK : STORE_PACKED;
+    else
+        product->store = result->strides[AXIS_C] > 1 && !epilogue_has_sums(problem)
+                             ? STORE_SUMS_CHANNELS_FIRST
+                             : STORE_SUMS;
 }
 
 static void count_copy(product_t *product, slot_t slot, const tensor_t *readable) {
@@ -86,7 +108,7 @@ static bool product_of(const problem_t *problem, const target_t *target, bool ha
     product->taps = phases_taps(&product->phases);
     product->points = window_points(&product->phases.window, &product->image);
     product->depth_bytes = product->image.lengths[AXIS_C] * dtype_size(product->image.type);
-    product->store = store_mode(product);
+    choose_store(product);
     count_copy(product, product->image_slot, &product->image);
     count_copy(product, SLOT_W, &product->filter);
     double read = (double)(product->points * product->taps * product->span) *
@@ -131,7 +153,8 @@ static bool divide_work(const product_t *product, const tiling_t *tiling, layout
 }
 
 static void count_stages(const product_t *product, const tiling_t *tiling, layout_t *layout) {
-    int row_bytes = layout->store >= STORE_SUMS ? SUMS_PITCH * 4 : BLOCK_CHANNELS * 2;
+    int row_bytes =
+        layout->store >= STORE_SUMS ? SUMS_PITCH * 4 : BLOCK_CHANNELS * dtype_size(product->result->type);
     layout->staging_bytes = (int)round_up(2LL * layout->buffers * layout->chunk * row_bytes, SWIZZLE_PERIOD);
     int64_t room =
         product->target->shared_bytes - BARRIER_BYTES - layout->positions_bytes - layout->staging_bytes;
@@ -143,19 +166,34 @@ static void count_stages(const product_t *product, const tiling_t *tiling, layou
     layout->filter_slots = resident ? (int)steps : layout->stages;
 }
 
-/* Takes the largest staging buffers that cost no stage, or that leave plenty. */
+static bool suits_staging(const product_t *product, const tiling_t *tiling, const layout_t *layout) {
+    if (tiling->columns % layout->chunk != 0)
+        return false;
+    if (layout->store >= STORE_SUMS)
+        return layout->chunk <= 32 && layout->buffers == 2;
+    int64_t most_buffers = has_residual(product)
+                               ? larger_of(tiling->columns / layout->chunk * tiling->blocks, 2)
+                           : layout->store == STORE_BULK ? 4
+                                                         : 2;
+    return layout->chunk >= 32 && layout->buffers <= most_buffers &&
+           (has_residual(product) || layout->buffers != 3);
+}
+
+/* Takes the largest staging buffers that cost no stage, or that leave plenty. A residual waits in them, and
+ * is worth a stage more. */
 static void divide_shared_memory(const product_t *product, const tiling_t *tiling, layout_t *layout) {
-    static const struct { int chunk, buffers; } sizes[] = {{16, 2}, {32, 2}, {32, 4}, {64, 2}, {64, 4}};
-    enum { PLENTY = 5 };
+    static const struct {
+        int chunk, buffers;
+    } sizes[] = {{16, 2}, {32, 2}, {32, 3}, {32, 4},           {64, 2},
+                 {32, 5}, {32, 6}, {64, 3}, {32, MAX_BUFFERS}, {64, 4}};
+    int plenty = has_residual(product) ? 4 : 5;
     layout_t best = {0};
     for (size_t i = 0; i < sizeof sizes / sizeof *sizes; i++) {
         layout->chunk = sizes[i].chunk, layout->buffers = sizes[i].buffers;
-        bool sums = layout->store >= STORE_SUMS;
-        if (tiling->columns % layout->chunk != 0 || (sums ? layout->chunk > 32 : layout->chunk < 32) ||
-            (layout->buffers > 2 && layout->store != STORE_BULK))
+        if (!suits_staging(product, tiling, layout))
             continue;
         count_stages(product, tiling, layout);
-        if (layout->stages >= smaller_of(best.stages, PLENTY))
+        if (layout->stages >= smaller_of(best.stages, plenty))
             best = *layout;
     }
     *layout = best;
@@ -176,6 +214,18 @@ static bool layout_of(const product_t *product, const tiling_t *tiling, layout_t
                                   (1 + (tiling->splits > 1 ? 0 : product->extra_count));
     divide_shared_memory(product, tiling, layout);
     return layout->stages >= 3;
+}
+
+/* The clocks that one stage takes, when `active` blocks each load `loaded_bytes` of its `stage_bytes`. */
+static double stage_clocks(const tiling_t *tiling, int products, double stage_bytes, double loaded_bytes,
+                           int stages, double active) {
+    const double shared_rate = 128, l2_rate = 7500, block_rate = 64, latency = 900; /* bytes and clocks */
+    double count = products * tiling->blocks * tiling->row_teams * tiling->column_teams;
+    double tensor = count * tiling->columns / 2;
+    double shared = (count * 32 * (64 + tiling->columns) + stage_bytes / 2) / shared_rate;
+    double loading = fmax(loaded_bytes * active / l2_rate, stage_bytes / block_rate);
+    double bound = fmax(fmax(tensor, shared), fmax(loading, latency / (stages - 1)));
+    return bound + 0.1 * loading + 10;
 }
 
 static double cost_of(const product_t *product, const tiling_t *tiling, const layout_t *layout) {
@@ -304,8 +354,6 @@ static void fill_params(pixels_params_t *params, const product_t *product, const
     params->inner_phases = make_divisor(layout->inner_phases);
     params->shares = tiling->shares;
     params->policy = cache_policy(tiling->options & OPTION_DROP);
-    params->starts =
-        make_divisor(tiling->options & OPTION_SKEW && tiling->splits == 1 ? layout->depth_steps : 1);
     params->channels = (int)product->result->lengths[AXIS_C];
     params->images = (int)product->result->lengths[AXIS_N];
     params->pixels = (int)product->points;
@@ -366,22 +414,29 @@ void pixels_plan(const tiling_t *tiling, const problem_t *problem, const target_
     fill_params(params, &product, tiling, &layout);
     params->slice_stride = slices.stride;
     epilogue_plan(launch, &params->epilogue, &epilogue);
+    /* A large filter would hold up the first stage. */
+    if (tiling->options & OPTION_EARLY || tensor_extent(&product.filter) <= SMALL_FILTER_BYTES)
+        bind_head(launch, &params->heads[0], filter, &product.filter);
+    if (tiling->options & OPTION_EARLY)
+        bind_head(launch, &params->heads[1], image, &product.image);
     launch->threads = 3 * WARPGROUP_THREADS;
     launch->grid[0] = layout.units * layout.cluster;
     launch->shared_bytes = params->barriers_offset + BARRIER_BYTES;
 
     tensor_map_t map =
         window_map(&product.phases.window, &product.image, tiling->row_bytes, layout.box_pixels);
-    map.l2_promotion_bytes = tiling->options & OPTION_WIDE ? 256 : 128;
     launch_bind_map(launch, &params->image, image, &map);
     map = product.transposes_filter
               ? filter_map(&product.filter, AXIS_C, 2 * BLOCK_CHANNELS, tiling->row_bytes / 2)
               : filter_map(&product.filter, product.filter_axis, tiling->row_bytes, BLOCK_CHANNELS);
-    map.l2_promotion_bytes = tiling->options & OPTION_WIDE ? 256 : 128;
     launch_bind_map(launch, &params->filter, filter, &map);
     if (layout.store == STORE_BULK) {
         map = result_map(product.result, layout.chunk);
         launch_bind_map(launch, &params->result, epilogue.result.place, &map);
+    }
+    if (layout.store == STORE_BULK && has_residual(&product)) {
+        map = result_map(&problem->tensors[product.residual], layout.chunk);
+        launch_bind_map(launch, &params->residual, recipe->places[product.residual], &map);
     }
 
     if (tiling->splits > 1)

@@ -7,8 +7,6 @@
 template <typename AtTap>
 CKD_DEVICE void walk_taps(const pixels_params_t &params, const tile_t &tile, AtTap at_tap) {
     int index[3] = {}, depth_step = 0;
-    int row = quotient(cluster_id(params.shares), params.channel_tiles);
-    const int start = peel(row, params.starts);
     if constexpr (CKD_IS_SPLIT) {
         if (u32_t rest = tile.first_step) {
             depth_step = rest % params.depth_steps, rest /= params.depth_steps;
@@ -24,9 +22,7 @@ CKD_DEVICE void walk_taps(const pixels_params_t &params, const tile_t &tile, AtT
         left -= end - depth_step;
         CKD_NO_UNROLL
         do
-            at_depth(
-                (depth_step + start - (depth_step + start < params.depth_steps ? 0 : params.depth_steps)) *
-                depth);
+            at_depth(depth_step * depth);
         while (++depth_step < end);
         if (++index[2] == tile.phases[2].tap_count) {
             index[2] = 0;

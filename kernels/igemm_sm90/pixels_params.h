@@ -6,8 +6,8 @@
 
 enum { MAX_STRIDE = 8, SUMS_PITCH = 68 };
 
-/* How a tile leaves. The first two finish 16-bit results in registers, and only transpose them in shared
- * memory; the others transpose the sums, and can then do whatever the epilogue asks. */
+/* How a tile leaves. The first two finish results of 8 or 16 bits in registers, and only transpose them in
+ * shared memory; the others transpose the sums, and can then do whatever the epilogue asks. */
 enum { STORE_BULK, STORE_PACKED, STORE_SUMS, STORE_SUMS_CHANNELS_FIRST };
 
 /* The taps that reach the result's indices residue, residue + phases, ... on one axis. */
@@ -24,7 +24,8 @@ typedef struct {
 } axis_t;
 
 typedef struct {
-    encoded_map_t image, filter, result;
+    encoded_map_t image, filter, result, residual;
+    head_t heads[2];
     walk_t walk;
     axis_t axes[3];
 
@@ -40,7 +41,6 @@ typedef struct {
     int image_offset, image_bytes, image_boxes, box_pixels, filter_offset, positions_offset, barriers_offset;
     long long slice_stride;
     unsigned long long policy; /* for the image */
-    divisor_t starts;          /* the steps along the depth at which blocks may start */
     epilogue_params_t epilogue;
 } pixels_params_t;
 

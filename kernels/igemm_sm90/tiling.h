@@ -4,6 +4,7 @@
 
 #include "kernels/family.h"
 #include "kernels/igemm_sm90/walk_params.h"
+#include "kernels/sm90/hopper.h"
 
 /* A warpgroup has blocks x 64 rows by `columns`, and a tile has row_teams x column_teams warpgroups. */
 typedef struct {
@@ -19,19 +20,18 @@ enum {
     OPTION_RESIDENT = 2,
     OPTION_MERGE_2 = 4,
     OPTION_MERGE_4 = 8,
+    OPTION_MERGE_8 = 16,
     /* These only change how memory is met. */
-    OPTION_WIDE = 16, /* the L2 cache fetches 256 bytes at a time */
-    OPTION_SKEW = 32, /* blocks start at different channels */
-    OPTION_DROP = 64, /* the cache evicts what was loaded first */
+    OPTION_EARLY = 32, /* the start of the images is asked for at once */
+    OPTION_DROP = 64,  /* the cache evicts what was loaded first */
 };
 
 /* The splits that a cluster adds up in its shared memory. */
 static inline int merged_splits(const tiling_t *tiling) {
-    return tiling->options & OPTION_MERGE_4 ? 4 : tiling->options & OPTION_MERGE_2 ? 2 : 1;
-}
-
-static inline unsigned long long cache_policy(bool evict_first) {
-    return evict_first ? EVICT_FIRST_POLICY : NORMAL_POLICY;
+    return tiling->options & OPTION_MERGE_8   ? 8
+           : tiling->options & OPTION_MERGE_4 ? 4
+           : tiling->options & OPTION_MERGE_2 ? 2
+                                              : 1;
 }
 
 static inline int tile_rows(const tiling_t *tiling) {
@@ -56,18 +56,12 @@ void offers_add(offers_t *offers, const tiling_t *tiling, double cost);
 /* Whether the workspace stays under the size of the problem's tensors plus 32 MB. */
 bool workspace_is_modest(const problem_t *problem, int64_t copied_bytes, int splits);
 
-/* The clocks that one stage takes, when `active` blocks each load `loaded_bytes` of its `stage_bytes`. */
-double stage_clocks(const tiling_t *tiling, int products, double stage_bytes, double loaded_bytes, int stages,
-                    double active);
-
 /* From a block's clocks to microseconds, given the bytes that memory must move. */
 double launch_cost(double clocks, double active, double bytes, const target_t *target);
 
-/* Appends the launch, with the tile's constants and its wgmma instruction for operands of these types. */
+/* Appends the launch, with the tile's constants. */
 launch_t *tiling_launch(recipe_t *recipe, const tiling_t *tiling, const char *file, const char *entry,
                         size_t params_size);
-void print_wgmma(launch_t *launch, int columns, dtype_t row_type, dtype_t column_type, bool rows_transposed,
-                 bool columns_transposed);
 
 /* Forward and backward data; backward weight. */
 void pixels_offer(const problem_t *problem, const target_t *target, offers_t *offers);

@@ -3,26 +3,21 @@
 #define CKD_KERNELS_IGEMM_SM90_WALK_PARAMS_H
 
 #include "kernels/common/divisor_params.h"
+#include "kernels/sm90/hopper_params.h"
 
-enum { WARPGROUP_THREADS = 128, BLOCK_CHANNELS = 64, MAX_STAGES = 16 };
+enum { BLOCK_CHANNELS = 64, MAX_BUFFERS = 8 };
 
-/* After the ring's barriers come one for a cluster's mail, and a word that nothing reads. */
+/* After the ring's barriers come one for each staging buffer, one for a cluster's mail, and a word that
+ * nothing reads. */
 enum {
-    MAILBOX_OFFSET = 2 * MAX_STAGES * 8,
+    BUFFER_BARRIERS_OFFSET = RING_BARRIER_BYTES,
+    MAILBOX_OFFSET = BUFFER_BARRIERS_OFFSET + 2 * MAX_BUFFERS * 8,
     SINK_OFFSET = MAILBOX_OFFSET + 8,
     BARRIER_BYTES = SINK_OFFSET + 8
 };
 
-/* What createpolicy gives for the L2 cache. */
-#define NORMAL_POLICY 0x1000000000000000ull
-#define EVICT_FIRST_POLICY 0x12F0000000000000ull
-
 /* The operand that the two blocks of a cluster have in common. Each loads half of it, for both. */
 enum { SHARES_NOTHING, SHARES_ROWS, SHARES_COLUMNS };
-
-typedef struct {
-    unsigned long long words[16];
-} encoded_map_t;
 
 /* A walk numbers the points of a grid over each image of a batch. Axes are in the order D, H, W. */
 typedef struct {

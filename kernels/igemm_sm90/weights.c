@@ -15,7 +15,8 @@ enum {
     MAX_HALO = 32,
     GROUP_BYTES = 16,
     RUN = 4,
-    MOST_MERGED_SUMS = 128
+    MOST_MERGED_SUMS = 128,
+    SLICES_SHARED_BYTES = 11 << 10 /* for two blocks of the next launch */
 };
 
 /* What does not depend on the tile. */
@@ -25,6 +26,7 @@ typedef struct {
     tensor_t dy, x; /* as the copy engine reads them */
     const int64_t *dw;
     window_t dy_window, x_window;
+    bool has_planes;
     int span, x_pixels;
     int64_t channel_panels, panel_count, step_count, copied_bytes;
     double copy_cost, bytes;
@@ -32,7 +34,7 @@ typedef struct {
 
 /* What follows from it. */
 typedef struct {
-    int64_t row_tiles, column_tiles, blocks;
+    int64_t channel_panels, panel_count, row_tiles, column_tiles, blocks;
     int x_panels, x_panel_pitch, stage_pitch, stages;
 } layout_t;
 
@@ -58,13 +60,19 @@ static bool product_of(const problem_t *problem, const target_t *target, bool ha
                            .x_window = window_of_input(problem),
                            .span = 1,
                            .x_pixels = STEP_PIXELS};
+    product->has_planes = is_matrix_product(problem) && has_planes(&problem->tensors[SLOT_X]) &&
+                          has_planes(&problem->tensors[SLOT_DY]);
+    if (product->has_planes)
+        product->x = problem->tensors[SLOT_X], product->dy = problem->tensors[SLOT_DY];
     if ((halo && !add_halo(product)) || !window_fits(&product->x_window, &product->x) ||
         !window_fits(&product->dy_window, &product->dy))
         return false;
     int64_t taps = product->dw[AXIS_D] * product->dw[AXIS_H] * product->dw[AXIS_W];
     product->channel_panels = divide_up(product->dw[AXIS_C], BLOCK_CHANNELS);
     product->panel_count = product->channel_panels * taps / product->span;
-    product->step_count = divide_up(window_points(&product->x_window, &product->x), STEP_PIXELS);
+    product->step_count = product->has_planes
+                              ? product->x.lengths[AXIS_N] * divide_up(plane_pixels(&product->x), STEP_PIXELS)
+                              : divide_up(window_points(&product->x_window, &product->x), STEP_PIXELS);
 
     const tensor_t *operands[][2] = {{&problem->tensors[SLOT_DY], &product->dy},
                                      {&problem->tensors[SLOT_X], &product->x}};
@@ -80,26 +88,6 @@ static bool product_of(const problem_t *problem, const target_t *target, bool ha
     return tensor_elements(&problem->tensors[SLOT_DW]) < INT_MAX;
 }
 
-static bool layout_of(const product_t *product, const tiling_t *tiling, layout_t *layout) {
-    layout->x_panels =
-        tiling->column_teams * (product->span > 1 ? 1 : (int)divide_up(tiling->columns, BLOCK_CHANNELS));
-    layout->row_tiles = divide_up(product->dw[AXIS_N], tile_rows(tiling));
-    layout->column_tiles = divide_up(product->panel_count, layout->x_panels);
-    layout->blocks = layout->row_tiles * layout->column_tiles * product->dw[AXIS_G] * tiling->splits;
-    layout->x_panel_pitch = (int)round_up(product->x_pixels, 8) * PANEL_ROW_BYTES;
-    layout->stage_pitch =
-        tile_rows(tiling) / BLOCK_CHANNELS * PANEL_BYTES + layout->x_panels * layout->x_panel_pitch;
-    layout->stages =
-        (int)smaller_of((product->target->shared_bytes - BARRIER_BYTES) / layout->stage_pitch, MAX_STAGES);
-    if (tiling->shares != SHARES_NOTHING) {
-        int64_t *paired = tiling->shares == SHARES_ROWS ? &layout->column_tiles : &layout->row_tiles;
-        if (*paired % 2 != 0)
-            return false;
-        *paired /= 2;
-    }
-    return layout->stages >= 3 && layout->blocks < INT_MAX;
-}
-
 static int slice_count(const tiling_t *tiling) {
     return tiling->splits / merged_splits(tiling);
 }
@@ -109,56 +97,105 @@ static bool has_slices(const problem_t *problem, const tiling_t *tiling) {
     return slice_count(tiling) > 1 || epilogue_has_reductions(problem);
 }
 
+static int thread_sums(const tiling_t *tiling) {
+    return tiling->blocks * tiling->columns / 2;
+}
+
+static bool layout_of(const product_t *product, const tiling_t *tiling, layout_t *layout) {
+    int team_panels = product->span > 1 ? 1 : (int)divide_up(tiling->columns, BLOCK_CHANNELS);
+    layout->x_panels = tiling->column_teams * team_panels;
+    /* A warpgroup whose last panel is not full keeps within one tap. */
+    layout->channel_panels = tiling->columns % BLOCK_CHANNELS == 0
+                                 ? product->channel_panels
+                                 : divide_up(product->dw[AXIS_C], tiling->columns) * team_panels;
+    layout->panel_count = product->panel_count / product->channel_panels * layout->channel_panels;
+    layout->row_tiles = divide_up(product->dw[AXIS_N], tile_rows(tiling));
+    layout->column_tiles = divide_up(layout->panel_count, layout->x_panels);
+    layout->blocks = layout->row_tiles * layout->column_tiles * product->dw[AXIS_G] * tiling->splits;
+    layout->x_panel_pitch = (int)round_up(product->x_pixels, 8) * PANEL_ROW_BYTES;
+    layout->stage_pitch =
+        tile_rows(tiling) / BLOCK_CHANNELS * PANEL_BYTES + layout->x_panels * layout->x_panel_pitch;
+    int spared =
+        thread_sums(tiling) <= FEW_SUMS && has_slices(product->problem, tiling) ? SLICES_SHARED_BYTES : 0;
+    layout->stages = (int)smaller_of(
+        (product->target->shared_bytes - spared - BARRIER_BYTES) / layout->stage_pitch, MAX_STAGES);
+    if (tiling->shares != SHARES_NOTHING) {
+        int64_t *paired = tiling->shares == SHARES_ROWS ? &layout->column_tiles : &layout->row_tiles;
+        if (*paired % 2 != 0)
+            return false;
+        *paired /= 2;
+    }
+    return layout->stages >= 3 && layout->blocks < INT_MAX;
+}
+
+/* Clusters of four or more leave some multiprocessors over: an H100 holds 120 of their blocks, not 132. */
+static int64_t usable_processors(const target_t *target, int merged) {
+    return merged > 2 ? larger_of(target->processors * 10 / 11, merged) : target->processors;
+}
+
+/* The bytes that one block asks of the L2 cache in a step. Rows that straddle its lines cost more. */
+static double loaded_bytes(const product_t *product, const tiling_t *tiling, const layout_t *layout) {
+    const double straddling = 1.6;
+    int64_t rows = product->dw[AXIS_N], channels = product->dw[AXIS_C];
+    double dy = (double)smaller_of(tile_rows(tiling), rows) * STEP_PIXELS * 2;
+    double x =
+        (double)layout->x_panels * product->x_pixels * 2 * (double)channels / (double)product->channel_panels;
+    if (rows > BLOCK_CHANNELS && rows % BLOCK_CHANNELS != 0)
+        dy *= straddling;
+    if (channels > BLOCK_CHANNELS &&
+        (channels % BLOCK_CHANNELS != 0 || tiling->columns % BLOCK_CHANNELS != 0))
+        x *= straddling;
+    return dy / (tiling->shares == SHARES_ROWS ? 2 : 1) + x / (tiling->shares == SHARES_COLUMNS ? 2 : 1);
+}
+
+/* Fitted to 11,700 timings on an H100. The blocks of a merging cluster have no operand in common, and get
+ * much less from the cache. */
+static double step_clocks(const product_t *product, const tiling_t *tiling, const layout_t *layout,
+                          double active) {
+    const double l2_rate = merged_splits(tiling) > 1 ? 5350 : 9300, block_rate = 72,
+                 latency = 2200; /* bytes and clocks */
+    double products = STEP_PIXELS / 16.0 * tiling->blocks * tiling->row_teams * tiling->column_teams;
+    double multiplying = products * fmax(tiling->columns / 2.0, (64 + tiling->columns) / 4.0);
+    double loading =
+        fmax(loaded_bytes(product, tiling, layout) * active / l2_rate, layout->stage_pitch / block_rate);
+    return fmax(fmax(multiplying, loading), latency / (layout->stages - 1));
+}
+
 static double cost_of(const product_t *product, const tiling_t *tiling, const layout_t *layout) {
-    double active = fmin((double)layout->blocks, product->target->processors),
+    double active =
+               (double)smaller_of(layout->blocks, usable_processors(product->target, merged_splits(tiling))),
            waves = ceil((double)layout->blocks / active);
-    double dy = fmin(tile_rows(tiling), (double)product->dw[AXIS_N]) * STEP_PIXELS * 2;
-    double x = (double)layout->x_panels * product->x_pixels * 2 * (double)product->dw[AXIS_C] /
-               (double)product->channel_panels;
-    double loaded =
-        dy / (tiling->shares == SHARES_ROWS ? 2 : 1) + x / (tiling->shares == SHARES_COLUMNS ? 2 : 1);
-    double stage =
-        stage_clocks(tiling, STEP_PIXELS / 16, layout->stage_pitch, loaded, layout->stages, active);
-    double storing = tile_rows(tiling) * tile_columns(tiling) / 12.0 + (merged_splits(tiling) > 1 ? 800 : 0);
+    double sums = tile_rows(tiling) * tile_columns(tiling);
+    double storing = sums / 10 + (merged_splits(tiling) > 1 ? 270 + sums / 6 : 0);
+    double steps = ceil((double)product->step_count / tiling->splits);
     double clocks =
-        waves * (ceil((double)product->step_count / tiling->splits) * stage + storing) + (waves - 1) * 3000;
-    return product->copy_cost + launch_cost(clocks, active, product->bytes, product->target) +
+        waves * (steps * step_clocks(product, tiling, layout, active) + storing) + (waves - 1) * 2400;
+    /* A last wave that is not full leaves memory idle too. */
+    double bytes = product->bytes * waves * active / (double)layout->blocks;
+    return product->copy_cost + launch_cost(clocks, active, bytes, product->target) +
            (tiling->shares != SHARES_NOTHING ? 0.3 : 0) +
            (has_slices(product->problem, tiling)
                 ? slices_cost(product->problem, product->target, slice_count(tiling))
                 : 0);
 }
 
-static void offer_merged(const product_t *product, tiling_t tiling, int option, offers_t *offers) {
-    layout_t layout;
-    tiling.options |= option;
-    int merged = merged_splits(&tiling);
-    if (product->problem->split_k == 0)
-        tiling.splits -= tiling.splits % merged;
-    if (tiling.blocks * tiling.columns / 2 > MOST_MERGED_SUMS || tiling.splits == 0 ||
-        tiling.splits % merged != 0 ||
-        !workspace_is_modest(product->problem, product->copied_bytes, slice_count(&tiling)))
-        return;
-    if (layout_of(product, &tiling, &layout))
-        offers_add(offers, &tiling, cost_of(product, &tiling, &layout));
-}
-
 static void offer(const product_t *product, tiling_t tiling, int64_t splits, offers_t *offers) {
     layout_t layout;
-    if (splits > INT_MAX / 2)
+    int merged = merged_splits(&tiling);
+    if (splits > INT_MAX / 2 || splits % merged != 0)
         return;
     tiling.splits = (int)splits;
-    offer_merged(product, tiling, OPTION_MERGE_2, offers);
-    offer_merged(product, tiling, OPTION_MERGE_4, offers);
-    if (!workspace_is_modest(product->problem, product->copied_bytes, tiling.splits))
+    if (!workspace_is_modest(product->problem, product->copied_bytes, slice_count(&tiling)))
         return;
-    for (tiling.shares = SHARES_NOTHING; tiling.shares <= SHARES_COLUMNS; tiling.shares++)
+    for (tiling.shares = SHARES_NOTHING; tiling.shares <= (merged > 1 ? SHARES_NOTHING : SHARES_COLUMNS);
+         tiling.shares++)
         if (layout_of(product, &tiling, &layout))
             offers_add(offers, &tiling, cost_of(product, &tiling, &layout));
 }
 
-/* As many splits as fill one wave or two; half a wave, which halves the partial sums; and none. */
+/* No more splits than a cluster adds up; and as many as fill half a wave, three quarters, one or two. */
 static void offer_splits(const product_t *product, tiling_t tiling, offers_t *offers) {
+    static const int quarter_waves[] = {2, 3, 4, 8};
     layout_t layout;
     if (!layout_of(product, &tiling, &layout))
         return;
@@ -166,13 +203,25 @@ static void offer_splits(const product_t *product, tiling_t tiling, offers_t *of
         offer(product, tiling, product->problem->split_k, offers);
         return;
     }
-    int64_t previous = 1;
-    offer(product, tiling, 1, offers);
-    for (int half_waves = 1; half_waves <= 4; half_waves *= 2) {
-        int64_t splits =
-            smaller_of(product->target->processors * half_waves / 2 / layout.blocks, product->step_count / 2);
+    int64_t merged = merged_splits(&tiling), previous = 0;
+    for (int i = -1; i < 4; i++) {
+        int64_t wanted =
+            i < 0 ? merged
+                  : usable_processors(product->target, (int)merged) * quarter_waves[i] / 4 / layout.blocks;
+        int64_t splits = smaller_of(wanted, larger_of(product->step_count / 2, 1)) / merged * merged;
         if (splits > previous)
             offer(product, tiling, previous = splits, offers);
+    }
+}
+
+static void offer_merges(const product_t *product, const tiling_t *tiling, offers_t *offers) {
+    static const int merges[] = {0, OPTION_MERGE_2, OPTION_MERGE_4, OPTION_MERGE_8};
+    for (int i = 0; i < (thread_sums(tiling) > MOST_MERGED_SUMS ? 1 : 4); i++) {
+        tiling_t merging = *tiling;
+        merging.options |= merges[i];
+        /* Each block of the cluster owns as many of a thread's runs. */
+        if (thread_sums(tiling) / RUN % merged_splits(&merging) == 0)
+            offer_splits(product, merging, offers);
     }
 }
 
@@ -190,7 +239,7 @@ static void offer_teams(const product_t *product, tiling_t tiling, offers_t *off
                                 tiling.blocks * tiling.columns / 2 <= most_sums &&
                                 tile_rows(&tiling) < product->dw[AXIS_N] + BLOCK_CHANNELS;
              tiling.blocks++)
-            offer_splits(product, tiling, offers);
+            offer_merges(product, &tiling, offers);
     }
 }
 
@@ -202,10 +251,11 @@ void weights_offer(const problem_t *problem, const target_t *target, offers_t *o
     for (tiling.columns = 64; tiling.columns <= 256 && tiling.columns / BLOCK_CHANNELS <= product.panel_count;
          tiling.columns += 64)
         offer_teams(&product, tiling, offers);
-    /* A tile of exactly one tap need not fill its last panel. */
-    tiling.columns = (int)smaller_of(round_up(product.dw[AXIS_C], 32), 256);
-    if (tiling.columns % BLOCK_CHANNELS != 0)
-        offer_teams(&product, tiling, offers);
+    /* Tiles that divide a tap exactly need not fill their last panel. */
+    int64_t channels = round_up(product.dw[AXIS_C], 32);
+    for (tiling.columns = 32; tiling.columns < 256; tiling.columns += 64)
+        if (channels == tiling.columns || (tiling.columns > 32 && channels % tiling.columns == 0))
+            offer_teams(&product, tiling, offers);
     if (product_of(problem, target, true, &product)) {
         tiling.columns = product.span * BLOCK_CHANNELS;
         tiling.options = OPTION_HALO;
@@ -235,14 +285,16 @@ static void fill_params(weights_params_t *params, const product_t *product, cons
     params->column_tiles = make_divisor(layout->column_tiles);
     params->groups = make_divisor(product->dw[AXIS_G]);
     params->splits = tiling->splits;
-    params->step_count = (int)product->step_count;
+    params->least_steps = (int)(product->step_count / tiling->splits);
+    params->longer_splits = (int)(product->step_count % tiling->splits);
+    params->plane_steps = make_divisor(divide_up(plane_pixels(&product->x), STEP_PIXELS));
     params->shares = tiling->shares;
-    params->channel_panels = make_divisor(product->channel_panels);
+    params->channel_panels = make_divisor(layout->channel_panels);
     for (int axis = 0; axis < SPATIAL_AXES; axis++) {
         params->taps[axis] = make_divisor(product->dw[AXIS_D + axis] / (axis == ALONG_W ? product->span : 1));
         params->dilation[axis] = (int)product->problem->dilation[axis];
     }
-    params->panel_count = (int)product->panel_count;
+    params->panel_count = (int)layout->panel_count;
     params->rows = (int)product->dw[AXIS_N];
     params->channels = (int)product->dw[AXIS_C];
     params->group_rows = (int)product->dy.strides[AXIS_G];
@@ -270,7 +322,9 @@ void weights_plan(const tiling_t *tiling, const problem_t *problem, const target
     launch_t *launch = tiling_launch(recipe, tiling, "kernels/igemm_sm90/weights.hip", "convolve_weights",
                                      sizeof(weights_params_t));
     weights_params_t *params = launch->params;
-    print_wgmma(launch, tiling->columns, product.dy.type, product.x.type, true, true);
+    print_wgmma(launch, tiling->columns, product.dy.type, product.x.type, !product.has_planes,
+                !product.has_planes);
+    launch_define(launch, "CKD_HAS_PLANES", product.has_planes);
     launch_define(launch, "CKD_SPAN", product.span);
     launch_define(launch, "CKD_MERGED", merged_splits(tiling));
     params->policy = cache_policy(tiling->options & OPTION_DROP);
@@ -282,12 +336,17 @@ void weights_plan(const tiling_t *tiling, const problem_t *problem, const target
     launch->grid[0] = layout.blocks;
     launch->shared_bytes = layout.stages * layout.stage_pitch + BARRIER_BYTES;
 
-    tensor_map_t map = window_map(&product.dy_window, &product.dy, PANEL_ROW_BYTES, STEP_PIXELS);
-    map.l2_promotion_bytes = tiling->options & OPTION_WIDE ? 256 : 128;
+    tensor_map_t map = product.has_planes
+                           ? planes_map(&product.dy, BLOCK_CHANNELS)
+                           : window_map(&product.dy_window, &product.dy, PANEL_ROW_BYTES, STEP_PIXELS);
     launch_bind_map(launch, &params->dy, dy, &map);
-    map = window_map(&product.x_window, &product.x, PANEL_ROW_BYTES, product.x_pixels);
-    map.l2_promotion_bytes = tiling->options & OPTION_WIDE ? 256 : 128;
+    map = product.has_planes ? planes_map(&product.x, BLOCK_CHANNELS)
+                             : window_map(&product.x_window, &product.x, PANEL_ROW_BYTES, product.x_pixels);
     launch_bind_map(launch, &params->x, x, &map);
+    if (tiling->options & OPTION_EARLY) {
+        bind_head(launch, &params->heads[0], dy, &product.dy);
+        bind_head(launch, &params->heads[1], x, &product.x);
+    }
     if (has_slices(problem, tiling))
         slices_finish(recipe, problem, target, &slices);
 }

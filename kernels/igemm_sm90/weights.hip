@@ -1,5 +1,5 @@
 // The weight gradient: dy's channels are the rows, x's taps and channels the columns, and the sum runs over a
-// slice of the pixels. Both operands are read transposed, in panels of 64 channels.
+// slice of the pixels. Both operands are read in panels of 64 channels.
 #include "kernels/arch/cluster.hip"
 #include "kernels/common/epilogue.hip"
 #include "kernels/igemm_sm90/pipeline.hip"
@@ -12,6 +12,10 @@ constexpr int span = CKD_SPAN;
 constexpr int team_panels = span > 1 ? 1 : (columns + BLOCK_CHANNELS - 1) / BLOCK_CHANNELS;
 constexpr int dy_panels = blocks * CKD_ROW_TEAMS, x_panels = team_panels * CKD_COLUMN_TEAMS;
 
+// In a pointwise layer's channels-first tensors, a panel's rows are channels instead of pixels.
+constexpr bool has_planes = CKD_HAS_PLANES;
+constexpr int pixel_bytes = has_planes ? 2 : PANEL_ROW_BYTES;
+
 // The blocks of a cluster that have slices of one tile, and add them up among themselves.
 constexpr int merged = CKD_MERGED;
 
@@ -19,6 +23,7 @@ constexpr int merged = CKD_MERGED;
 constexpr int run_count = blocks * columns / 8;
 using run_t = pack_t<float, 4>;
 
+// The splits take steps in turns, so that together they sweep through memory once.
 struct tile_t {
     int group, row, panel, slice, first_step, step_count;
 };
@@ -34,9 +39,8 @@ CKD_DEVICE tile_t own_tile(const weights_params_t &params) {
                BLOCK_CHANNELS;
     tile.panel =
         (params.shares == SHARES_ROWS ? 2 * column_tile + rank_in_cluster() : column_tile) * x_panels;
-    const int least = params.step_count / params.splits, longer = params.step_count - least * params.splits;
-    tile.first_step = least * split + smaller(split, longer);
-    tile.step_count = least + (split < longer);
+    tile.first_step = split;
+    tile.step_count = params.least_steps + (split < params.longer_splits);
     return tile;
 }
 
@@ -46,7 +50,8 @@ struct panel_t {
 
 CKD_DEVICE panel_t panel_of(const weights_params_t &params, int index) {
     panel_t panel;
-    panel.channel = peel(index, params.channel_panels) * BLOCK_CHANNELS;
+    const u32_t within = peel(index, params.channel_panels);
+    panel.channel = span > 1 ? within * BLOCK_CHANNELS : within / team_panels * columns + within % team_panels * BLOCK_CHANNELS;
     CKD_UNROLL
     for (int axis = 2; axis >= 0; axis--)
         panel.tap[axis] = peel(index, params.taps[axis]);
@@ -78,15 +83,22 @@ template <bool LoadsX> CKD_DEVICE void load_panels(const weights_params_t &param
             offsets[i][axis] = LoadsX ? panel.tap[axis] * params.dilation[axis] : 0;
     }
     CKD_NO_UNROLL
-    for (int step = tile.first_step; step < tile.first_step + tile.step_count; step++) {
+    for (int step = tile.first_step, left = tile.step_count; left > 0; left--, step += params.splits) {
+        int image = step;
+        const int in_plane = has_planes ? peel(image, params.plane_steps) * STEP_PIXELS : 0;
         const hopper::pixel_t pixel = walk_to(walk, step * STEP_PIXELS);
         ring.wait_until_empty();
         CKD_UNROLL
-        for (int i = 0; i < most; i++)
-            if (loads && first + 2 * i < panels)
-                hopper::load_pixels({base + ring.stage * params.stage_pitch + 2 * i * pitch, ring.full(),
-                                     shared, params.policy},
-                                    LoadsX ? params.x : params.dy, walk.rank, channels[i], pixel, offsets[i]);
+        for (int i = 0; i < most; i++) {
+            const hopper::landing_t landing{base + ring.stage * params.stage_pitch + 2 * i * pitch, ring.full(), shared, params.policy};
+            const encoded_map_t &map = LoadsX ? params.x : params.dy;
+            if (!loads || first + 2 * i >= panels)
+                continue;
+            if constexpr (has_planes)
+                hopper::load_box(landing, map, in_plane, channels[i], image);
+            else
+                hopper::load_pixels(landing, map, walk.rank, channels[i], pixel, offsets[i]);
+        }
         if (expects)
             hopper::barrier_expect(ring.full(), dy_panels * PANEL_BYTES + x_panels * params.x_panel_bytes);
         ring.advance(params.stages);
@@ -209,8 +221,8 @@ CKD_DEVICE void compute_tile(const weights_params_t &params, ring_t ring, int te
             for (int block = 0; block < blocks; block++)
                 hopper::multiply(sums[block],
                                  hopper::advanced(hopper::advanced(dy, stage),
-                                                  block * PANEL_BYTES + pixel * PANEL_ROW_BYTES),
-                                 hopper::advanced(hopper::advanced(x, stage), pixel * PANEL_ROW_BYTES), true);
+                                                  block * PANEL_BYTES + pixel * pixel_bytes),
+                                 hopper::advanced(hopper::advanced(x, stage), pixel * pixel_bytes), true);
         }
         hopper::commit_products();
         hopper::wait_for_products<1>();
@@ -226,17 +238,20 @@ CKD_DEVICE void compute_tile(const weights_params_t &params, ring_t ring, int te
     store_sums(params, tile, tile.row + first_block * BLOCK_CHANNELS, tile.panel + first_panel, sums);
 }
 
-CKD_KERNEL((teams + 1) * WARPGROUP_THREADS, 1)
+// Where the sums are few, the bound on threads leaves registers for the launch that adds the slices to get ready.
+constexpr int most_warpgroups = blocks * columns <= 2 * FEW_SUMS ? 4 : teams + 1;
+
+CKD_KERNEL(most_warpgroups * WARPGROUP_THREADS, 1)
 convolve_weights(CKD_PARAMS(with_aligned_maps_t<weights_params_t>) params) {
     // Only two warpgroups can have more sums than an even share of the registers holds.
-    constexpr bool moves_registers = teams == 2;
+    constexpr bool moves_registers = teams == 2 && blocks * columns > 192;
     if (thread_id() == 32) {
         hopper::prefetch_map(params.dy);
         hopper::prefetch_map(params.x);
     }
     char *barriers = shared_memory() + params.stages.value * params.stage_pitch;
-    fetch_params(params.dy_walk, barriers);
-    const ring_t ring = open_ring(barriers, teams, params.shares);
+    fetch_params(params.heads, barriers);
+    const ring_t ring = open_ring<4 * teams + 4>(barriers, params.heads, teams, params.shares);
     const int team = warpgroup_id();
     if (team == teams) {
         if constexpr (moves_registers)

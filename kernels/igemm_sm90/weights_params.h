@@ -6,14 +6,18 @@
 
 /* A panel is 64 channels of STEP_PIXELS pixels; x's has more pixels if it serves several taps. */
 enum { STEP_PIXELS = 64, PANEL_ROW_BYTES = 128, PANEL_BYTES = STEP_PIXELS * PANEL_ROW_BYTES };
+enum { FEW_SUMS = 80 }; /* of a thread */
 
 typedef struct {
     encoded_map_t dy, x;
+    head_t heads[2];
     walk_t dy_walk, x_walk;
+    divisor_t plane_steps;
 
     /* A cluster takes two row tiles or two column tiles as one. */
     divisor_t row_tiles, column_tiles, groups;
-    int splits, step_count, shares;
+    int splits, shares;
+    int least_steps, longer_splits; /* so many splits have one step more */
 
     divisor_t channel_panels, taps[3]; /* x's panels are numbered by these, channels first */
     int panel_count, dilation[3];

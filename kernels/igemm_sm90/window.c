@@ -4,8 +4,9 @@
 #include <string.h>
 
 #include "kernels/common/repack.h"
+#include "kernels/sm90/hopper.h"
 
-enum { MAP_ALIGNMENT = 16, MAX_STEP = 8, ALONG_W = SPATIAL_AXES - 1 };
+enum { MAX_STEP = 8, ALONG_W = SPATIAL_AXES - 1 };
 
 window_t window_of_input(const problem_t *problem) {
     const tensor_t *filter = &problem->tensors[filter_slot(problem->op)];
@@ -33,22 +34,6 @@ void window_add_halo(window_t *window, const tensor_t *image) {
 
 int64_t window_points(const window_t *window, const tensor_t *image) {
     return image->lengths[AXIS_N] * window->grid[0] * window->grid[1] * window->grid[2];
-}
-
-/* The one stride that steps through all these axes, the last fastest; or -1. */
-static int64_t common_stride(const tensor_t *tensor, const int *axes, int count) {
-    int64_t stride = 0, run = 1;
-    for (int i = count - 1; i >= 0; run *= tensor->lengths[axes[i--]]) {
-        if (run == 1)
-            stride = tensor->strides[axes[i]];
-        else if (tensor->lengths[axes[i]] > 1 && tensor->strides[axes[i]] != stride * run)
-            return -1;
-    }
-    return stride;
-}
-
-static int64_t pixel_stride(const tensor_t *tensor) {
-    return common_stride(tensor, (int[]){AXIS_N, AXIS_D, AXIS_H, AXIS_W}, 4);
 }
 
 static int64_t tap_stride(const tensor_t *filter) {
@@ -103,23 +88,6 @@ walk_t window_walk(const window_t *window, const tensor_t *image) {
     return walk;
 }
 
-static void add_dimension(tensor_map_t *map, int64_t length, int64_t stride, int64_t box) {
-    int i = map->rank++;
-    map->lengths[i] = length;
-    map->strides[i] = length > 1 ? stride * map->element_size : MAP_ALIGNMENT;
-    map->box[i] = box;
-    map->steps[i] = 1;
-}
-
-static tensor_map_t start_map(const tensor_t *tensor, int64_t row_length, int row_bytes) {
-    tensor_map_t map = {.element_size = dtype_size(tensor->type),
-                        .tf32 = tensor->type == DTYPE_F32,
-                        .swizzle_bytes = row_bytes,
-                        .l2_promotion_bytes = 128};
-    add_dimension(&map, row_length, 1, row_bytes / map.element_size);
-    return map;
-}
-
 /* Groups share the channel dimension, since an im2col map has none to spare. */
 static int64_t channel_span(const tensor_t *image) {
     return (image->lengths[AXIS_G] - 1) * image->strides[AXIS_G] + image->lengths[AXIS_C];
@@ -163,14 +131,6 @@ tensor_map_t result_map(const tensor_t *result, int pixels) {
     return map;
 }
 
-static bool has_aligned_rows(const tensor_t *tensor, int axis) {
-    for (int other = 0; other < AXES; other++)
-        if (tensor->lengths[other] > 1 &&
-            (tensor->strides[other] == 0 || tensor->strides[other] >= 1LL << 36))
-            return false;
-    return tensor_vector_width(tensor, axis) * dtype_size(tensor->type) == MAP_ALIGNMENT;
-}
-
 static tensor_t padded_copy(tensor_t tensor, const int order[AXES], int bytes) {
     int64_t *row = &tensor.lengths[order[AXES - 1]];
     *row = round_up(*row, bytes / dtype_size(tensor.type));
@@ -184,14 +144,14 @@ tensor_t readable_image(const tensor_t *image, int group_bytes) {
         (!grouped || image->lengths[AXIS_C] * dtype_size(image->type) % group_bytes == 0))
         return *image;
     return padded_copy(*image, (int[]){AXIS_N, AXIS_D, AXIS_H, AXIS_W, AXIS_G, AXIS_C},
-                       grouped ? group_bytes : MAP_ALIGNMENT);
+                       grouped ? group_bytes : MAX_ALIGNMENT);
 }
 
 tensor_t readable_filter(const tensor_t *filter, int axis) {
     if (has_aligned_rows(filter, axis) && tap_stride(filter) >= 0)
         return *filter;
     int other = axis == AXIS_C ? AXIS_N : AXIS_C;
-    return padded_copy(*filter, (int[]){AXIS_G, other, AXIS_D, AXIS_H, AXIS_W, axis}, MAP_ALIGNMENT);
+    return padded_copy(*filter, (int[]){AXIS_G, other, AXIS_D, AXIS_H, AXIS_W, axis}, MAX_ALIGNMENT);
 }
 
 bool operand_is_copied(const tensor_t *operand, const tensor_t *readable) {

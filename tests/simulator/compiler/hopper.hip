@@ -1,4 +1,4 @@
-// The simulator's version of the instructions in kernels/igemm_sm90/hopper.hip.
+// The simulator's version of the instructions in kernels/sm90/hopper.hip.
 
 inline void barrier_init(u32_t barrier, int arrivals) {
     simulator_mbarrier_init(barrier, arrivals);
@@ -33,11 +33,23 @@ inline bool elect_one() {
     return lane_id() == 0;
 }
 
+inline u32_t ballot(bool condition) {
+    u32_t bits = (u32_t)condition << lane_id();
+    for (int mask = 1; mask < 32; mask *= 2)
+        bits |= shuffle_xor(bits, mask);
+    return bits;
+}
+
 template <int Registers> void shrink_registers() {}
 template <int Registers> void grow_registers() {}
 inline void prefetch_map(const encoded_map_t &) {}
 
 inline void publish_to_copy_engine() {}
+
+inline void load_box(const landing_t &landing, const encoded_map_t &map, int a, int b, int c) {
+    const int coordinates[] = {a, b, c};
+    simulator_tensor_load(&map, landing.address, landing.barrier, landing.to_both ? 3 : 0, 3, coordinates, nullptr);
+}
 
 inline void load_box(const landing_t &landing, const encoded_map_t &map, int a, int b, int c, int d) {
     const int coordinates[] = {a, b, c, d};
@@ -62,8 +74,19 @@ inline void store_box(const encoded_map_t &map, u32_t address, int a, int b, int
 template <int Pending> void wait_until_boxes_are_read() {
     simulator_tensor_store_wait(Pending);
 }
+
+inline u32_t pick_bytes(u32_t low, u32_t high, u32_t picks) {
+    u32_t picked = 0;
+    for (int i = 0; i < 4; i++)
+        picked |= (u32_t)(u8_t)(((u64_t)high << 32 | low) >> 8 * (picks >> 4 * i & 7)) << 8 * i;
+    return picked;
+}
+
+inline void store_matrices(u32_t address, const u32_t (&r)[4]) {
+    simulator_store_matrices(address, r, false);
+}
 inline void store_transposed(u32_t address, const u32_t (&r)[4]) {
-    simulator_store_matrices_transposed(address, r);
+    simulator_store_matrices(address, r, true);
 }
 inline void multiply(sums_t &sums, u64_t rows, u64_t columns, bool adds) {
     simulator_wgmma(CKD_WGMMA, sums, rows, columns, adds);

@@ -168,23 +168,25 @@ void require_no_tensor_copies(void) {
 typedef struct {
     unsigned address;
     const unsigned *registers;
+    bool transposed;
 } matrix_store_t;
 
 static void store_matrices(wave_t *wave) {
     wave_require_all_lanes(wave);
     for (int index = 0; index < wave->size; index++) {
         const lane_t *lane = &wave->lanes[index];
-        uint16_t *column =
-            (uint16_t *)shared_bytes_at(((const matrix_store_t *)lane->operands)->address, PIECE, lane->site);
-        check_alignment(column, PIECE, lane->site);
-        check_shared(lane, column, PIECE, true, lane->site);
-        for (int row = 0; row < 8; row++) {
-            const matrix_store_t *holder = wave->lanes[4 * row + index % 8 / 2].operands;
-            column[row] = (uint16_t)(holder->registers[index / 8] >> 16 * (index % 2));
+        const matrix_store_t *own = lane->operands;
+        uint16_t *line = (uint16_t *)shared_bytes_at(own->address, PIECE, lane->site);
+        check_alignment(line, PIECE, lane->site);
+        check_shared(lane, line, PIECE, true, lane->site);
+        for (int i = 0; i < 8; i++) {
+            const int row = own->transposed ? i : index % 8, column = own->transposed ? index % 8 : i;
+            const matrix_store_t *holder = wave->lanes[4 * row + column / 2].operands;
+            line[i] = (uint16_t)(holder->registers[index / 8] >> 16 * (column % 2));
         }
     }
 }
 
-void simulator_store_matrices_transposed(unsigned address, const unsigned *registers) {
-    wave_meet(store_matrices, &(matrix_store_t){address, registers}, CALL_SITE);
+void simulator_store_matrices(unsigned address, const unsigned *registers, int transposed) {
+    wave_meet(store_matrices, &(matrix_store_t){address, registers, transposed}, CALL_SITE);
 }

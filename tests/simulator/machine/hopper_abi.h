@@ -22,7 +22,7 @@ void simulator_tensor_load(const void *map, unsigned address, unsigned barrier, 
                            const int *coordinates, const int *offsets);
 void simulator_tensor_store(const void *map, unsigned address, int dimensions, const int *coordinates);
 void simulator_tensor_store_wait(int pending);
-void simulator_store_matrices_transposed(unsigned address, const unsigned *registers);
+void simulator_store_matrices(unsigned address, const unsigned *registers, int transposed);
 
 /* `instruction` is the PTX text. */
 void simulator_wgmma(const char *instruction, void *sums, unsigned long long a, unsigned long long b,

@@ -1,6 +1,6 @@
 // Hopper's asynchronous instructions. Shared memory is named by 32-bit addresses.
 #include "kernels/arch/base.hip"
-#include "kernels/igemm_sm90/walk_params.h"
+#include "kernels/sm90/hopper_params.h"
 
 namespace hopper {
 
@@ -91,6 +91,11 @@ CKD_DEVICE bool elect_one() {
     return elected;
 }
 
+// A bit for each lane.
+CKD_DEVICE u32_t ballot(bool condition) {
+    return __ballot_sync(~0u, condition);
+}
+
 template <int Registers> CKD_DEVICE void shrink_registers() {
     asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(Registers));
 }
@@ -117,6 +122,10 @@ CKD_DEVICE void prefetch_map(const encoded_map_t &map) {
                      "], [%2]" offsets ", %3;" ::"r"(landing.address),                                       \
                      "l"(&map), "r"(landing.barrier), "l"(landing.policy), __VA_ARGS__                       \
                      : "memory")
+
+CKD_DEVICE void load_box(const landing_t &landing, const encoded_map_t &map, int a, int b, int c) {
+    CKD_BULK_LOAD("3d", "", "{%4, %5, %6}", "", "r"(a), "r"(b), "r"(c));
+}
 
 CKD_DEVICE void load_box(const landing_t &landing, const encoded_map_t &map, int a, int b, int c, int d) {
     CKD_BULK_LOAD("4d", "", "{%4, %5, %6, %7}", "", "r"(a), "r"(b), "r"(c), "r"(d));
@@ -156,7 +165,19 @@ template <int Pending> CKD_DEVICE void wait_until_boxes_are_read() {
     asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(Pending) : "memory");
 }
 
-// Four 8x8 matrices of 16-bit elements; lane l says where column l % 8 of matrix l / 8 goes.
+// Each digit of `picks` names one of the eight bytes.
+CKD_DEVICE u32_t pick_bytes(u32_t low, u32_t high, u32_t picks) {
+    return __byte_perm(low, high, picks);
+}
+
+// Four 8x8 matrices of 16-bit elements; lane l says where row l % 8 of matrix l / 8 goes.
+CKD_DEVICE void store_matrices(u32_t address, const u32_t (&r)[4]) {
+    asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(address),
+                 "r"(r[0]), "r"(r[1]), "r"(r[2]), "r"(r[3])
+                 : "memory");
+}
+
+// The same, with columns for rows.
 CKD_DEVICE void store_transposed(u32_t address, const u32_t (&r)[4]) {
     asm volatile("stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(address),
                  "r"(r[0]), "r"(r[1]), "r"(r[2]), "r"(r[3])

@@ -1,0 +1,44 @@
+"""NVIDIA's kernels divide by a scalar through its reciprocal. The bits must be those of a true division."""
+
+import numpy as np
+import pytest
+from support.daemon import Daemon, needs_simulator
+
+ORDINARY = [3, 0.1, 0.7, 1, 255, 2 - 2**-23, 1 + 2**-23, 1.5 * 2**-48, 1.7 * 2**47]
+EXTREME = [-7, 0.0, -0.0, 1e-30, 3e38, 1e-42, np.inf, np.nan]
+
+
+@pytest.fixture(
+    scope="module", params=[None, pytest.param("sm_80", marks=needs_simulator)], ids=["device", "simulator"]
+)
+def client(request, tmp_path_factory):
+    with (
+        Daemon(tmp_path_factory.mktemp("daemon"), simulate=request.param) as daemon,
+        daemon.connect() as client,
+    ):
+        yield client
+
+
+def dividends():
+    """A row for each exponent: one extreme value would send all its neighbours the slow way."""
+    rng = np.random.default_rng(0)
+    bits = rng.integers(0, 2**32, (256, 64), np.uint32) & 0x807FFFFF
+    bits |= np.arange(256, dtype=np.uint32)[:, None] << 23
+    values = bits.view(np.float32)
+    values[:, 8:10] = 0.0, -0.0
+    values[120, 16], values[121, 17] = np.inf, -np.inf
+    return values
+
+
+@pytest.mark.parametrize("divisor", ORDINARY + EXTREME)
+def test_division_by_a_scalar_is_rounded_once(client, divisor):
+    x = dividends()
+    problem = {"op": "elementwise", "type": "f32", "batch": 256, "in_channels": 64, "epilogue": "acc/s0"}
+    args = {"x": client.upload(x), "y": client.alloc(x.nbytes), "s0": float(divisor)}
+    client.call("run", problem=problem, args=args)
+    found = client.read(args["y"], x.shape, np.float32)
+    with np.errstate(all="ignore"):
+        expected = x / np.float32(divisor)
+    numbers = ~np.isnan(expected)
+    assert np.isnan(found[~numbers]).all()
+    np.testing.assert_array_equal(found.view(np.uint32)[numbers], expected.view(np.uint32)[numbers])
