@@ -51,8 +51,10 @@ CKD_DEVICE int i8_from_f32(float value) {
 
 // Shifts two bytes in below those of `above`. The assembler makes one instruction of these three.
 CKD_DEVICE u32_t i8_pair(float low, float high, u32_t above = 0) {
-    asm("{.reg .s32 l, h; cvt.rni.s32.f32 l, %1; cvt.rni.s32.f32 h, %2; cvt.pack.sat.s8.s32.b32 %0, h, l, %0;}"
-        : "+r"(above) : "f"(low), "f"(high));
+    asm("{.reg .s32 l, h; cvt.rni.s32.f32 l, %1; cvt.rni.s32.f32 h, %2; cvt.pack.sat.s8.s32.b32 %0, h, l, "
+        "%0;}"
+        : "+r"(above)
+        : "f"(low), "f"(high));
     return above;
 }
 

@@ -221,7 +221,8 @@ template <typename To> CKD_DEVICE u32_t narrow_four(const f32_t *values) {
         return ptx::word_of(ptx::fp8_pair<To::mantissa_bits>(values[0], values[1]),
                             ptx::fp8_pair<To::mantissa_bits>(values[2], values[3]));
 #endif
-    return bit_cast<u32_t>(pack_t<To, 4>{{narrow<To>(values[0]), narrow<To>(values[1]), narrow<To>(values[2]), narrow<To>(values[3])}});
+    return bit_cast<u32_t>(pack_t<To, 4>{
+        {narrow<To>(values[0]), narrow<To>(values[1]), narrow<To>(values[2]), narrow<To>(values[3])}});
 }
 
 } // namespace conversion

@@ -169,7 +169,8 @@ template <int Width, typename T, typename Run = words_t<pack_t<T, run>>>
 CKD_DEVICE Run load_from(const view_t &view, i64_t offset, bool last_use) {
     const T *const first = (const T *)view.data + offset;
     if constexpr (Width >= run)
-        return (streams || CKD_FOLLOWS_CONVOLUTION) && last_use ? load_streaming((const Run *)first) : *(const Run *)first;
+        return (streams || CKD_FOLLOWS_CONVOLUTION) && last_use ? load_streaming((const Run *)first)
+                                                                : *(const Run *)first;
     else
         return words_of(load_run<run, Width>(first, view.strides[run_axis], run));
 }

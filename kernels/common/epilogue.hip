@@ -128,7 +128,8 @@ template <int N> CKD_DEVICE void accumulate(reduction_t<N> &reduction, int i, fl
     reduction.sum[i] += term;
     reduction.sum_sq[i] = multiply_add(term, term, reduction.sum_sq[i]);
 #if CKD_PTX >= 800
-    reduction.amax_bits = bit_cast<u32_t>(ptx::larger_or_nan(bit_cast<float>(reduction.amax_bits), absolute(term)));
+    reduction.amax_bits =
+        bit_cast<u32_t>(ptx::larger_or_nan(bit_cast<float>(reduction.amax_bits), absolute(term)));
 #else
     reduction.amax_bits = larger(reduction.amax_bits, bit_cast<u32_t>(term) & 0x7FFFFFFF);
 #endif
@@ -141,11 +142,13 @@ CKD_DEVICE pack_t<result_t, N> evaluate(const epilogue_params_t &params, const p
     if constexpr (is_plain)
         results = convert<result_t>(values);
     else
-        results = results_of<N>([&](int i, auto &divider) { return apply(params, values[i], extras, i, divider); });
+        results =
+            results_of<N>([&](int i, auto &divider) { return apply(params, values[i], extras, i, divider); });
     if constexpr (has_amax || has_sums) {
         CKD_UNROLL
         for (int i = 0; i < N; i++)
-            accumulate(reduction, i, i < count ? (float)reduced_value(params, values[i], extras, i, results[i]) : 0);
+            accumulate(reduction, i,
+                       i < count ? (float)reduced_value(params, values[i], extras, i, results[i]) : 0);
     }
     return results;
 }
@@ -155,7 +158,7 @@ template <bool Streams = false, int N>
 CKD_DEVICE void store(const epilogue_params_t &params, const position_t &position,
                       const pack_t<result_t, N> &results, int count = N) {
     store_run<CKD_RESULT_WIDTH, Streams>((result_t *)params.result.data + position.result,
-                                params.result.strides[CKD_RUN_AXIS], results, count);
+                                         params.result.strides[CKD_RUN_AXIS], results, count);
 }
 
 template <typename Value, int N>

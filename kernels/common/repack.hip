@@ -66,7 +66,8 @@ CKD_DEVICE destination_t destination_of(const repack_params_t &params, const ind
     return to;
 }
 
-CKD_DEVICE void write(const repack_params_t &params, const destination_t &to, const pack_t<from_t, run> &values) {
+CKD_DEVICE void write(const repack_params_t &params, const destination_t &to,
+                      const pack_t<from_t, run> &values) {
     epilogue::reduction_t<run> unused{};
     auto results = epilogue::evaluate(params.epilogue, values, to.extras.value(), unused);
     if constexpr (!epilogue::is_plain) {

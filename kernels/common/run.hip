@@ -35,7 +35,8 @@ CKD_DEVICE void store_run(T *first, i64_t stride, const pack_t<T, N> &run, int c
         const auto pieces = bit_cast<pack_t<piece_t, N / step>>(run);
         CKD_UNROLL
         for (int i = 0; i < N / step; i++)
-            Streams ? store_streaming((piece_t *)first + i, pieces[i]) : store_whole((piece_t *)first + i, pieces[i]);
+            Streams ? store_streaming((piece_t *)first + i, pieces[i])
+                    : store_whole((piece_t *)first + i, pieces[i]);
     } else {
         CKD_UNROLL
         for (int i = 0; i < N; i++)

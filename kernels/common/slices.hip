@@ -29,7 +29,8 @@ CKD_DEVICE run_t sum_every(const CKD_SUM_T *next, int count, i64_t pitch) {
     return total;
 }
 
-CKD_KERNEL(SLICES_THREADS, CKD_NVIDIA &&epilogue::is_plain ? 4 : 2) sum_slices(CKD_PARAMS(slices_params_t) params) {
+CKD_KERNEL(SLICES_THREADS, CKD_NVIDIA &&epilogue::is_plain ? 4 : 2)
+sum_slices(CKD_PARAMS(slices_params_t) params) {
     using namespace epilogue;
     const int team = 1 << params.team_shift, block_pieces = SLICES_THREADS >> params.team_shift;
     const int member = (thread_id() << params.team_shift) / SLICES_THREADS;

@@ -47,7 +47,8 @@ CKD_DEVICE void add_tile(const params_t &params, const channel_t &channel, const
         x.load_step(params, tile, loaded.x);
         loaded.dy.load(dy, step < tile.rows.targets ? dy_mask : 0);
         if (CKD_PREFETCH > 0 && step + CKD_PREFETCH < tile.rows.targets)
-            request_in_cache(dy + CKD_PREFETCH * params.target_row_pitch + thread_id() % strip * (i64_t)CKD_TARGET_PITCH);
+            request_in_cache(dy + CKD_PREFETCH * params.target_row_pitch +
+                             thread_id() % strip * (i64_t)CKD_TARGET_PITCH);
         dy += params.target_row_pitch;
     };
 

@@ -208,8 +208,8 @@ CKD_DEVICE void finish_strip(const convolve_params_t &params, const wave_sums_t 
                            [columns::sum_of(line, index % columns::per_fragment)];
             }
             epilogue::store(params.epilogue, positions[pixel - first],
-                          epilogue::evaluate(params.epilogue, values, extras[pixel - first],
-                                             lane.reductions[run_index]));
+                            epilogue::evaluate(params.epilogue, values, extras[pixel - first],
+                                               lane.reductions[run_index]));
         }
     }
 }

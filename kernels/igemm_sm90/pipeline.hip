@@ -41,7 +41,8 @@ template <typename First> CKD_DEVICE void fetch_params(const First &first, char 
 }
 
 // All threads call this. `readers` is the number of warpgroups that read each stage.
-template <int Warps> CKD_DEVICE ring_t open_ring(char *memory, const head_t (&heads)[2], int readers, int shares) {
+template <int Warps>
+CKD_DEVICE ring_t open_ring(char *memory, const head_t (&heads)[2], int readers, int shares) {
     const ring_t ring{ptx::shared_address(memory)};
     request_head<32 * Warps - WARPGROUP_THREADS>(heads[0]);
     request_head<32 * Warps - WARPGROUP_THREADS>(heads[1]);

@@ -56,7 +56,8 @@ struct multiplier_t {
         in_use = -1;
         CKD_NO_UNROLL
         for (int step = 0; step < steps; step++) {
-            const u32_t filter = filters + slot * filter_bytes, image = images + ring.stage * params.image_bytes;
+            const u32_t filter = filters + slot * filter_bytes,
+                        image = images + ring.stage * params.image_bytes;
             ring.wait_until_full();
             multiply_stage(sums, filter, image, tap_shift, step > 0);
             hopper::wait_for_products<1>();
@@ -74,7 +75,8 @@ struct multiplier_t {
     }
 
     // Calls `when_started` once the last products are under way.
-    template <typename Callback> CKD_DEVICE void multiply(hopper::sums_t (&sums)[blocks], int steps, Callback when_started) {
+    template <typename Callback>
+    CKD_DEVICE void multiply(hopper::sums_t (&sums)[blocks], int steps, Callback when_started) {
         if (CKD_PROMOTES || (CKD_HAS_PHASES && steps == 0))
             clear(sums);
         if constexpr (!CKD_PROMOTES) {
@@ -82,7 +84,8 @@ struct multiplier_t {
             when_started();
             finish(sums);
         } else {
-            // The tensor cores keep only some 14 bits of a sum of fp8 products, so short sums are added in f32.
+            // The tensor cores keep only some 14 bits of a sum of fp8 products, so short sums are added in
+            // f32.
             constexpr int part_steps = larger(256 / (span * depth), 1);
             CKD_NO_UNROLL
             for (int left = steps; left > 0; left -= part_steps) {
@@ -100,9 +103,10 @@ struct multiplier_t {
 
 CKD_DEVICE void compute_tiles(const pixels_params_t &params, ring_t ring, int team) {
     const u32_t base = ptx::shared_address(shared_memory());
-    multiplier_t multiplier{params, ring, releaser_t(ring, params.shares),
-                            base + params.filter_offset + (CKD_ROW_TEAMS > 1 ? team * blocks * filter_box_bytes : 0),
-                            base + params.image_offset + (CKD_COLUMN_TEAMS > 1 ? team * columns * row_bytes : 0)};
+    multiplier_t multiplier{
+        params, ring, releaser_t(ring, params.shares),
+        base + params.filter_offset + (CKD_ROW_TEAMS > 1 ? team * blocks * filter_box_bytes : 0),
+        base + params.image_offset + (CKD_COLUMN_TEAMS > 1 ? team * columns * row_bytes : 0)};
     storer_t storer{stage_t{params, team, thread_id() % WARPGROUP_THREADS}};
     storer.open();
 

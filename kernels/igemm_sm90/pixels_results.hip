@@ -28,10 +28,12 @@ template <typename Sender = sender_t, int run = result_run> struct results_store
         CKD_UNROLL
         for (int i = 0; i < 2 * blocks; i++) {
             const int channel = smaller(own_channel(tile, i / 2, i % 2), params.channels - 1);
-            [[maybe_unused]] const auto position = epilogue::locate(params.epilogue, tile.group, 0, channel, 0, 0, 0);
+            [[maybe_unused]] const auto position =
+                epilogue::locate(params.epilogue, tile.group, 0, channel, 0, 0, 0);
 #define CKD_LOAD_PER_CHANNEL(index, type, width, axes)                                                       \
     if constexpr (!CKD_VARIES(axes))                                                                         \
-        per_channel[i / 2][i % 2].t##index[0] = ((const type *)params.epilogue.extras[index].data)[position.t##index];
+        per_channel[i / 2][i % 2].t##index[0] =                                                              \
+            ((const type *)params.epilogue.extras[index].data)[position.t##index];
             CKD_EXTRAS(CKD_LOAD_PER_CHANNEL)
         }
         sender.prepare(tile);
@@ -67,7 +69,8 @@ template <typename Sender = sender_t, int run = result_run> struct results_store
         CKD_UNROLL
         for (int i = 0; reduces && i < run; i++) {
             const int sum = sum_for(i), half = sum / 2 % 2;
-            const float term = (float)epilogue::reduced_value(params.epilogue, sums[sum], extras_for(sum), 0, results[i]);
+            const float term =
+                (float)epilogue::reduced_value(params.epilogue, sums[sum], extras_for(sum), 0, results[i]);
             if (real >> (sum / 4 * 8 + sum % 2) & 1)
                 epilogue::accumulate(reductions[block][half], 0, term);
         }
@@ -75,12 +78,14 @@ template <typename Sender = sender_t, int run = result_run> struct results_store
 
     CKD_DEVICE void store(const tile_t &tile, const hopper::sums_t (&sums)[blocks]) {
         const int lane = (u32_t)sender.thread % 32, warp = (u32_t)sender.thread / 32;
-        const int own = run == 8 ? swizzled(lane / 16 * 8 + lane % 8, warp * 2 + lane / 8 % 2) : swizzled(lane, warp);
+        const int own =
+            run == 8 ? swizzled(lane / 16 * 8 + lane % 8, warp * 2 + lane / 8 % 2) : swizzled(lane, warp);
         sender.begin();
         CKD_UNROLL
         for (int index = 0; index < chunks; index++) {
             const int column = index / blocks * chunk, block = index % blocks;
-            if (!has_residual && block * BLOCK_CHANNELS >= sender.params.channels - sender.first_channel(tile))
+            if (!has_residual &&
+                block * BLOCK_CHANNELS >= sender.params.channels - sender.first_channel(tile))
                 continue;
             char *buffer = sender.buffer_for(index);
             u32_t real = 0;
@@ -111,12 +116,14 @@ template <typename Sender = sender_t, int run = result_run> struct results_store
             const int channel = own_channel(tile, i / 2, i % 2);
             epilogue::merge_lanes(reduction, 1);
             epilogue::merge_lanes(reduction, 2);
-            epilogue::publish_sums(params.epilogue, reduction, sender.partial_row(), (i64_t)tile.group * params.channels + channel,
+            epilogue::publish_sums(params.epilogue, reduction, sender.partial_row(),
+                                   (i64_t)tile.group * params.channels + channel,
                                    sender.thread % 4 == 0 ? params.channels - channel : 0);
         }
         CKD_UNROLL
         for (int mask = 1; epilogue::has_amax && mask < 32; mask *= 2)
-            of_real_rows.amax_bits = larger(of_real_rows.amax_bits, shuffle_xor(of_real_rows.amax_bits, mask));
+            of_real_rows.amax_bits =
+                larger(of_real_rows.amax_bits, shuffle_xor(of_real_rows.amax_bits, mask));
         if (lane_id() == 0)
             epilogue::publish_amax(params.epilogue, of_real_rows);
         sender.close();

@@ -108,7 +108,8 @@ template <int run = result_run> struct run_sender_t : stage_t {
     CKD_DEVICE place_t place_of(char *buffer, const tile_t &tile, int index, int pass) const {
         const int pixel = (u32_t)thread / row_runs, piece = (u32_t)thread % row_runs;
         const int channel = index % blocks * BLOCK_CHANNELS + piece * run;
-        const epilogue::position_t position = positions()[index / blocks * chunk + pass * pass_pixels + pixel];
+        const epilogue::position_t position =
+            positions()[index / blocks * chunk + pass * pass_pixels + pixel];
         return {buffer + swizzled(pixel, piece) + pass * pass_pixels * staged_row_bytes,
                 epilogue::moved(params.epilogue, position, epilogue::axis_c, channel),
                 position.result >= 0 && channel < params.channels - first_channel(tile)};
@@ -125,7 +126,8 @@ template <int run = result_run> struct run_sender_t : stage_t {
             [[maybe_unused]] const place_t place = place_of(buffer_at(index % buffers), tile, index, pass);
 #define CKD_FETCH(index, type, width, axes)                                                                  \
     if (CKD_VARIES(axes) && place.exists)                                                                    \
-        ptx::cp_async<16, false>(place.staged, (const type *)params.epilogue.extras[index].data + place.position.t##index, true);
+        ptx::cp_async<16, false>(                                                                            \
+            place.staged, (const type *)params.epilogue.extras[index].data + place.position.t##index, true);
             CKD_EXTRAS(CKD_FETCH)
         }
         ptx::cp_async_commit();
@@ -157,8 +159,10 @@ template <int run = result_run> struct run_sender_t : stage_t {
     // stmatrix moves 16 bits at a time, so each byte was staged beside the one eight channels on.
     static CKD_DEVICE pack_t<epilogue::result_t, run> in_channel_order(pack_t<u32_t, 4> words) {
         if constexpr (run == 16)
-            words = {{hopper::pick_bytes(words[0], words[1], 0x6420), hopper::pick_bytes(words[2], words[3], 0x6420),
-                      hopper::pick_bytes(words[0], words[1], 0x7531), hopper::pick_bytes(words[2], words[3], 0x7531)}};
+            words = {{hopper::pick_bytes(words[0], words[1], 0x6420),
+                      hopper::pick_bytes(words[2], words[3], 0x6420),
+                      hopper::pick_bytes(words[0], words[1], 0x7531),
+                      hopper::pick_bytes(words[2], words[3], 0x7531)}};
         return bit_cast<pack_t<epilogue::result_t, run>>(words);
     }
 

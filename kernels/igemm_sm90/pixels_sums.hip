@@ -9,7 +9,8 @@ template <int run = 8> struct sums_storer_t : stage_t {
     // while the chunk before leaves.
     using chunk_extras_t = pack_t<epilogue::extras_t<run>, runs_per_thread>;
     static constexpr bool loads_ahead = store_mode == STORE_SUMS && CKD_WHOLE_RUNS && !epilogue::has_sums &&
-                                        varying_bytes > 0 && varying_bytes <= (blocks * columns <= 192 ? 4 : 2);
+                                        varying_bytes > 0 &&
+                                        varying_bytes <= (blocks * columns <= 192 ? 4 : 2);
 
     epilogue::reduction_t<run> reductions[blocks]{};
 
@@ -21,7 +22,7 @@ template <int run = 8> struct sums_storer_t : stage_t {
 #define CKD_REQUEST(index, type, width, axes)                                                                \
     if (width > 1 && CKD_VARIES(axes)) {                                                                     \
         CKD_NO_UNROLL                                                                                        \
-        for (int c = 0; c < channels; c += 128 / sizeof(type))                               \
+        for (int c = 0; c < channels; c += 128 / sizeof(type))                                               \
             request_in_cache((const type *)params.epilogue.extras[index].data + position.t##index + c);      \
     }
         CKD_EXTRAS(CKD_REQUEST)
@@ -78,7 +79,7 @@ template <int run = 8> struct sums_storer_t : stage_t {
         [[maybe_unused]] const auto loaded = epilogue::load<run>(
             params.epilogue, epilogue::locate(params.epilogue, tile.group, 0, channel, 0, 0, 0));
 #define CKD_TAKE_PER_CHANNEL(index, type, width, axes)                                                       \
-    for (int i = 0; i < runs_per_thread && !CKD_VARIES(axes)             ; i++)                             \
+    for (int i = 0; i < runs_per_thread && !CKD_VARIES(axes); i++)                                           \
         extras[i].t##index = loaded.t##index;
         CKD_EXTRAS(CKD_TAKE_PER_CHANNEL)
     }

@@ -51,7 +51,8 @@ struct panel_t {
 CKD_DEVICE panel_t panel_of(const weights_params_t &params, int index) {
     panel_t panel;
     const u32_t within = peel(index, params.channel_panels);
-    panel.channel = span > 1 ? within * BLOCK_CHANNELS : within / team_panels * columns + within % team_panels * BLOCK_CHANNELS;
+    panel.channel = span > 1 ? within * BLOCK_CHANNELS
+                             : within / team_panels * columns + within % team_panels * BLOCK_CHANNELS;
     CKD_UNROLL
     for (int axis = 2; axis >= 0; axis--)
         panel.tap[axis] = peel(index, params.taps[axis]);
@@ -90,7 +91,8 @@ template <bool LoadsX> CKD_DEVICE void load_panels(const weights_params_t &param
         ring.wait_until_empty();
         CKD_UNROLL
         for (int i = 0; i < most; i++) {
-            const hopper::landing_t landing{base + ring.stage * params.stage_pitch + 2 * i * pitch, ring.full(), shared, params.policy};
+            const hopper::landing_t landing{base + ring.stage * params.stage_pitch + 2 * i * pitch,
+                                            ring.full(), shared, params.policy};
             const encoded_map_t &map = LoadsX ? params.x : params.dy;
             if (!loads || first + 2 * i >= panels)
                 continue;
@@ -219,10 +221,10 @@ CKD_DEVICE void compute_tile(const weights_params_t &params, ring_t ring, int te
         for (int pixel = 0; pixel < STEP_PIXELS; pixel += 16) {
             CKD_UNROLL
             for (int block = 0; block < blocks; block++)
-                hopper::multiply(sums[block],
-                                 hopper::advanced(hopper::advanced(dy, stage),
-                                                  block * PANEL_BYTES + pixel * pixel_bytes),
-                                 hopper::advanced(hopper::advanced(x, stage), pixel * pixel_bytes), true);
+                hopper::multiply(
+                    sums[block],
+                    hopper::advanced(hopper::advanced(dy, stage), block * PANEL_BYTES + pixel * pixel_bytes),
+                    hopper::advanced(hopper::advanced(x, stage), pixel * pixel_bytes), true);
         }
         hopper::commit_products();
         hopper::wait_for_products<1>();
@@ -238,10 +240,11 @@ CKD_DEVICE void compute_tile(const weights_params_t &params, ring_t ring, int te
     store_sums(params, tile, tile.row + first_block * BLOCK_CHANNELS, tile.panel + first_panel, sums);
 }
 
-// Where the sums are few, the bound on threads leaves registers for the launch that adds the slices to get ready.
+// Where the sums are few, the bound on threads leaves registers for the launch that adds the slices to get
+// ready.
 constexpr int most_warpgroups = blocks * columns <= 2 * FEW_SUMS ? 4 : teams + 1;
 
-CKD_KERNEL(most_warpgroups * WARPGROUP_THREADS, 1)
+CKD_KERNEL(most_warpgroups *WARPGROUP_THREADS, 1)
 convolve_weights(CKD_PARAMS(with_aligned_maps_t<weights_params_t>) params) {
     // Only two warpgroups can have more sums than an even share of the registers holds.
     constexpr bool moves_registers = teams == 2 && blocks * columns > 192;

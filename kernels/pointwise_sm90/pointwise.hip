@@ -13,18 +13,22 @@ constexpr int tile_pixels = has_planes ? columns : rows, tile_channels = has_pla
 
 // One stage of an operand. If `Transposed`, its lines lie side by side in panels, with a row for each depth.
 template <int Lines, bool Transposed> struct operand_t {
-    static constexpr int panels = (Lines + PANEL_WIDTH - 1) / PANEL_WIDTH, panel_bytes = depth * PANEL_ROW_BYTES;
+    static constexpr int panels = (Lines + PANEL_WIDTH - 1) / PANEL_WIDTH,
+                         panel_bytes = depth * PANEL_ROW_BYTES;
     static constexpr int bytes = Transposed ? panels * panel_bytes : Lines * row_bytes;
     static constexpr int pitch = (bytes + 1023) / 1024 * 1024;
 
-    static CKD_DEVICE void load(hopper::landing_t landing, const encoded_map_t &map, int line, int along, int image) {
+    static CKD_DEVICE void load(hopper::landing_t landing, const encoded_map_t &map, int line, int along,
+                                int image) {
         CKD_UNROLL
         for (int panel = 0; panel < (Transposed ? panels : 1); panel++, landing.address += panel_bytes)
-            hopper::load_box(landing, map, Transposed ? line + panel * PANEL_WIDTH : along, Transposed ? along : line, image);
+            hopper::load_box(landing, map, Transposed ? line + panel * PANEL_WIDTH : along,
+                             Transposed ? along : line, image);
     }
 
     static CKD_DEVICE u64_t describe(u32_t address) {
-        return Transposed ? hopper::describe<PANEL_ROW_BYTES>(address, panel_bytes) : hopper::describe<row_bytes>(address);
+        return Transposed ? hopper::describe<PANEL_ROW_BYTES>(address, panel_bytes)
+                          : hopper::describe<row_bytes>(address);
     }
 
     // A slice is one wgmma's depth.
@@ -79,21 +83,26 @@ CKD_DEVICE void load_tiles(const pointwise_params_t &params, const share_t &shar
             image_t::load({image_address(params, ring), ring.full(), false, params.policy}, params.image,
                           corner.pixel, step * depth, corner.image);
             if (with_filter)
-                filter_t::load({filter_address(params, ring, step), ring.full(), false}, params.filter, share.channel, step * depth, 0);
+                filter_t::load({filter_address(params, ring, step), ring.full(), false}, params.filter,
+                               share.channel, step * depth, 0);
             hopper::barrier_expect(ring.full(), image_t::bytes + (with_filter ? filter_t::bytes : 0));
             ring.advance(params.stages);
         }
     }
 }
 
-CKD_DEVICE void multiply_tile(const pointwise_params_t &params, ring_t &ring, int team, hopper::sums_t (&sums)[blocks]) {
+CKD_DEVICE void multiply_tile(const pointwise_params_t &params, ring_t &ring, int team,
+                              hopper::sums_t (&sums)[blocks]) {
     const u32_t empty_barriers = hopper::address_in_block(ring_t{ring.barriers}.empty(), 0);
-    const auto release = [&](int stage) { hopper::barrier_arrive_if(lane_id() == 0 && stage >= 0, empty_barriers + 8 * stage); };
+    const auto release = [&](int stage) {
+        hopper::barrier_arrive_if(lane_id() == 0 && stage >= 0, empty_barriers + 8 * stage);
+    };
     int in_use = -1;
     CKD_NO_UNROLL
     for (int step = 0; step < params.depth_steps; step++) {
         const u32_t image = image_address(params, ring), filter = filter_address(params, ring, step);
-        const u64_t own_rows = rows_t::describe((has_planes ? filter : image) + rows_t::offset_of(team * blocks, 0)),
+        const u64_t own_rows =
+                        rows_t::describe((has_planes ? filter : image) + rows_t::offset_of(team * blocks, 0)),
                     all_columns = columns_t::describe(has_planes ? image : filter);
         ring.wait_until_full();
         hopper::begin_products();
@@ -102,7 +111,8 @@ CKD_DEVICE void multiply_tile(const pointwise_params_t &params, ring_t &ring, in
             CKD_UNROLL
             for (int block = 0; block < blocks; block++)
                 hopper::multiply(sums[block], hopper::advanced(own_rows, rows_t::offset_of(block, slice)),
-                                 hopper::advanced(all_columns, columns_t::offset_of(0, slice)), step > 0 || slice > 0);
+                                 hopper::advanced(all_columns, columns_t::offset_of(0, slice)),
+                                 step > 0 || slice > 0);
         }
         hopper::commit_products();
         hopper::wait_for_products<1>();
@@ -126,13 +136,15 @@ CKD_DEVICE entry_t *extras_table(const pointwise_params_t &params) {
 CKD_DEVICE void fill_extras_table(const pointwise_params_t &params, int first_channel) {
     for (int entry = thread_id(); entry < tile_channels / entry_channels; entry += 32 * warps) {
         const int channel = smaller(first_channel + entry * entry_channels, params.channels - entry_channels);
-        extras_table(params)[entry] = epilogue::load<entry_channels>(params.epilogue, epilogue::locate(params.epilogue, 0, 0, channel, 0, 0, 0));
+        extras_table(params)[entry] = epilogue::load<entry_channels>(
+            params.epilogue, epilogue::locate(params.epilogue, 0, 0, channel, 0, 0, 0));
     }
     hopper::meet(1, 32 * warps);
 }
 
 // A warp's 16 x 16 results from that row and column of the tile on, as stmatrix takes them.
-CKD_DEVICE pack_t<u32_t, 4> finish_square(const pointwise_params_t &params, const float *sums, int row, int column) {
+CKD_DEVICE pack_t<u32_t, 4> finish_square(const pointwise_params_t &params, const float *sums, int row,
+                                          int column) {
     entry_t entries[2]{};
     if constexpr (epilogue::extra_count > 0) {
         const int first = has_planes ? row + lane_id() / 4 : column / 2 + lane_id() % 4;
@@ -140,11 +152,13 @@ CKD_DEVICE pack_t<u32_t, 4> finish_square(const pointwise_params_t &params, cons
         entries[1] = extras_table(params)[first + 8 / entry_channels];
     }
     return bit_cast<pack_t<u32_t, 4>>(epilogue::results_of<8>([&](int i, auto &divider) {
-        return epilogue::apply(params.epilogue, sums[i], entries[has_planes ? i / 2 % 2 : i / 4], i % entry_channels, divider);
+        return epilogue::apply(params.epilogue, sums[i], entries[has_planes ? i / 2 % 2 : i / 4],
+                               i % entry_channels, divider);
     }));
 }
 
-CKD_DEVICE void send_box(const pointwise_params_t &params, u32_t box, int channel, corner_t corner, int row, int column) {
+CKD_DEVICE void send_box(const pointwise_params_t &params, u32_t box, int channel, corner_t corner, int row,
+                         int column) {
     if constexpr (has_planes)
         hopper::store_box(params.result, box, corner.pixel + column, channel + row, corner.image);
     else if constexpr (columns % PANEL_WIDTH == 0)
@@ -164,7 +178,8 @@ CKD_DEVICE void add_box(epilogue::reduction_t<2> &sums, const char *box, int rea
     const int lane = lane_id();
     CKD_UNROLL
     for (int row = 0; row < WARP_ROWS; row++) {
-        const u32_t bits = *(const u32_t *)(box + row * PANEL_ROW_BYTES + (lane / 4 ^ row % 8) * 16 + lane % 4 * 4);
+        const u32_t bits =
+            *(const u32_t *)(box + row * PANEL_ROW_BYTES + (lane / 4 ^ row % 8) * 16 + lane % 4 * 4);
         const auto pair = convert<float>(bit_cast<pack_t<epilogue::result_t, 2>>(row < real_rows ? bits : 0));
         epilogue::accumulate(sums, 0, pair[0]);
         epilogue::accumulate(sums, 1, pair[1]);
@@ -172,8 +187,11 @@ CKD_DEVICE void add_box(epilogue::reduction_t<2> &sums, const char *box, int rea
 }
 
 // The warps add up their sums through their boxes, and the block writes one row.
-CKD_DEVICE void publish_sums(const pointwise_params_t &params, int first_channel, int warp, const channel_sums_t &sums) {
-    const auto place = [](int owner, int panel) { return (pack_t<float, 4> *)own_box(owner, 0) + panel * 32 + lane_id(); };
+CKD_DEVICE void publish_sums(const pointwise_params_t &params, int first_channel, int warp,
+                             const channel_sums_t &sums) {
+    const auto place = [](int owner, int panel) {
+        return (pack_t<float, 4> *)own_box(owner, 0) + panel * 32 + lane_id();
+    };
     wave_barrier();
     CKD_UNROLL
     for (int i = 0; i < columns_t::panels; i++)
@@ -185,10 +203,12 @@ CKD_DEVICE void publish_sums(const pointwise_params_t &params, int first_channel
     CKD_UNROLL
     for (int owner = 0; owner < warps; owner++) {
         const pack_t<float, 4> part = *place(owner, warp);
-        total.sum[0] += part[0], total.sum[1] += part[1], total.sum_sq[0] += part[2], total.sum_sq[1] += part[3];
+        total.sum[0] += part[0], total.sum[1] += part[1], total.sum_sq[0] += part[2],
+            total.sum_sq[1] += part[3];
     }
     const int column = warp * PANEL_WIDTH + 2 * lane_id();
-    epilogue::publish_sums(params.epilogue, total, quotient(block_id(), params.channel_tiles), first_channel + column,
+    epilogue::publish_sums(params.epilogue, total, quotient(block_id(), params.channel_tiles),
+                           first_channel + column,
                            smaller(columns, params.channels - first_channel) - column);
 }
 
@@ -213,8 +233,9 @@ CKD_DEVICE void compute_tiles(const pointwise_params_t &params, const share_t &s
             wave_barrier();
             CKD_UNROLL
             for (int c = 0; c < PANEL_WIDTH && column + c < columns; c += 16)
-                hopper::store_matrices(box + lane % 16 * PANEL_ROW_BYTES + ((c / 8 + lane / 16) ^ lane % 8) * 16,
-                                       finish_square(params, sums[block] + (column + c) / 2, row, column + c).elements);
+                hopper::store_matrices(
+                    box + lane % 16 * PANEL_ROW_BYTES + ((c / 8 + lane / 16) ^ lane % 8) * 16,
+                    finish_square(params, sums[block] + (column + c) / 2, row, column + c).elements);
             hopper::publish_to_copy_engine();
             wave_barrier();
             if (lane == 0)

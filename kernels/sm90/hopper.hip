@@ -172,8 +172,8 @@ CKD_DEVICE u32_t pick_bytes(u32_t low, u32_t high, u32_t picks) {
 
 // Four 8x8 matrices of 16-bit elements; lane l says where row l % 8 of matrix l / 8 goes.
 CKD_DEVICE void store_matrices(u32_t address, const u32_t (&r)[4]) {
-    asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(address),
-                 "r"(r[0]), "r"(r[1]), "r"(r[2]), "r"(r[3])
+    asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(address), "r"(r[0]),
+                 "r"(r[1]), "r"(r[2]), "r"(r[3])
                  : "memory");
 }
 

@@ -15,7 +15,8 @@ template <int Threads> CKD_DEVICE void request_head(const head_t &head) {
     constexpr int line_bytes = 128;
     const int first_line = (thread_id() / 32 * grid_size() + block_id()) * 32 + lane_id();
     CKD_NO_UNROLL
-    for (i64_t at = (i64_t)first_line * line_bytes; thread_id() < Threads && at < head.bytes; at += (i64_t)grid_size() * Threads * line_bytes)
+    for (i64_t at = (i64_t)first_line * line_bytes; thread_id() < Threads && at < head.bytes;
+         at += (i64_t)grid_size() * Threads * line_bytes)
         request_in_cache(head.data + at);
 }
 
@@ -30,8 +31,8 @@ struct ring_t {
         return full() + 8 * MAX_STAGES;
     }
 
-    // Each of the first `Warps` warps takes a few stages: a warp sets up one barrier at a time whatever its lanes
-    // do, and all in one warp take a microsecond. A block barrier must follow.
+    // Each of the first `Warps` warps takes a few stages: a warp sets up one barrier at a time whatever its
+    // lanes do, and all in one warp take a microsecond. A block barrier must follow.
     template <int Warps> CKD_DEVICE void set_up(int warp, int releases) const {
         if (warp < Warps && hopper::elect_one()) {
             CKD_UNROLL

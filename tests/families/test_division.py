@@ -2,21 +2,10 @@
 
 import numpy as np
 import pytest
-from support.daemon import Daemon, needs_simulator
 
 ORDINARY = [3, 0.1, 0.7, 1, 255, 2 - 2**-23, 1 + 2**-23, 1.5 * 2**-48, 1.7 * 2**47]
 EXTREME = [-7, 0.0, -0.0, 1e-30, 3e38, 1e-42, np.inf, np.nan]
-
-
-@pytest.fixture(
-    scope="module", params=[None, pytest.param("sm_80", marks=needs_simulator)], ids=["device", "simulator"]
-)
-def client(request, tmp_path_factory):
-    with (
-        Daemon(tmp_path_factory.mktemp("daemon"), simulate=request.param) as daemon,
-        daemon.connect() as client,
-    ):
-        yield client
+SIMULATED = "sm_80"
 
 
 def dividends():

@@ -1,21 +1,9 @@
 """Batchnorm and depthwise kernels on data that random inputs never hold."""
 
 import numpy as np
-import pytest
-from support.daemon import Daemon, needs_simulator
 
 CHANNELS = 8
-
-
-@pytest.fixture(
-    scope="module", params=[None, pytest.param("gfx942", marks=needs_simulator)], ids=["device", "simulator"]
-)
-def client(request, tmp_path_factory):
-    with (
-        Daemon(tmp_path_factory.mktemp("daemon"), simulate=request.param) as daemon,
-        daemon.connect() as client,
-    ):
-        yield client
+SIMULATED = "gfx942"
 
 
 def instances_of(client, problem, family):

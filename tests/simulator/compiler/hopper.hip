@@ -48,7 +48,8 @@ inline void publish_to_copy_engine() {}
 
 inline void load_box(const landing_t &landing, const encoded_map_t &map, int a, int b, int c) {
     const int coordinates[] = {a, b, c};
-    simulator_tensor_load(&map, landing.address, landing.barrier, landing.to_both ? 3 : 0, 3, coordinates, nullptr);
+    simulator_tensor_load(&map, landing.address, landing.barrier, landing.to_both ? 3 : 0, 3, coordinates,
+                          nullptr);
 }
 
 inline void load_box(const landing_t &landing, const encoded_map_t &map, int a, int b, int c, int d) {
