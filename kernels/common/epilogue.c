@@ -151,6 +151,7 @@ void epilogue_plan(launch_t *launch, epilogue_params_t *params, const epilogue_t
     launch_define(launch, "CKD_IS_PLAIN", !epilogue->expr || epilogue->expr->count == 0);
     launch_define(launch, "CKD_RUN_AXIS", epilogue->run_axis);
     plan_extras(launch, params, epilogue);
+    launch_define(launch, "CKD_ENDS_IN_DIVISIONS", expr_ends_in_divisions(epilogue->expr));
     expr_define(launch, "CKD_EPILOGUE_BODY", epilogue->expr, epilogue->first_extra);
     bind_scalars(launch, params, epilogue->expr, epilogue->f64);
     plan_reductions(launch, params, epilogue);

@@ -11,6 +11,7 @@
 #include "kernels/common/epilogue_params.h"
 #include "kernels/common/expr.hip"
 #include "kernels/common/run.hip"
+#include "kernels/common/words.hip"
 
 namespace epilogue {
 
@@ -85,24 +86,37 @@ CKD_DEVICE auto apply(const epilogue_params_t &params, Value value, const extras
     CKD_EPILOGUE_BODY
 }
 
-// N results, each from `apply_to(i, divider)`.
-template <int N, typename Apply> CKD_DEVICE pack_t<result_t, N> results_of(Apply apply_to) {
-    expr::divider_t divider;
+template <int N, typename Apply, typename Divider>
+CKD_DEVICE auto words_from(Apply apply_to, Divider &&divider) {
     pack_t<decltype(apply_to(0, divider)), N> exact;
+    CKD_UNROLL
+    for (int i = 0; i < N; i++)
+        exact[i] = apply_to(i, divider);
+    return words_of(convert<result_t>(exact));
+}
+
+// N results, each from `apply_to(i, divider)`. A quick way of dividing stands only where it proves exact.
+template <int N, typename Apply> CKD_DEVICE pack_t<result_t, N> results_of(Apply apply_to) {
+    constexpr bool hurries = CKD_NVIDIA && same_type<real_t, f32_t>;
+    words_t<pack_t<result_t, N>> results;
     bool done = false;
-    if constexpr (CKD_NVIDIA && same_type<real_t, f32_t>) {
-        expr::quick_divider_t quick;
+    if constexpr (hurries && CKD_ENDS_IN_DIVISIONS && sizeof(result_t) == 1) {
+        // In eight bits, both bounds nearly always round alike.
+        expr::bounding_divider_t<false> inner;
+        results = words_from<N>(apply_to, inner);
+        const auto outer = words_from<N>(apply_to, expr::bounding_divider_t<true>{});
+        done = inner.divisors_fit;
         CKD_UNROLL
-        for (int i = 0; i < N; i++)
-            exact[i] = apply_to(i, quick);
+        for (int i = 0; i < (int)(sizeof outer.words / sizeof *outer.words); i++)
+            done &= results.words[i] == outer.words[i];
+    } else if constexpr (hurries) {
+        expr::quick_divider_t quick;
+        results = words_from<N>(apply_to, quick);
         done = quick.was_exact();
     }
-    if (!done) {
-        CKD_UNROLL
-        for (int i = 0; i < N; i++)
-            exact[i] = apply_to(i, divider);
-    }
-    return convert<result_t>(exact);
+    if (!done)
+        results = words_from<N>(apply_to, expr::divider_t{});
+    return results.value();
 }
 
 template <typename Value, int N>

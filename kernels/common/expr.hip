@@ -28,7 +28,7 @@ CKD_DEVICE real_t divide(real_t a, real_t b) {
     return ::divide(a, b);
 }
 
-// Both divide by a number that is the same for all elements.
+// These divide by a number that is the same for all elements.
 struct divider_t {
     CKD_DEVICE real_t divide(real_t a, real_t b) const {
         return ::divide(a, b);
@@ -53,6 +53,19 @@ struct quick_divider_t {
 
     CKD_DEVICE bool was_exact() const {
         return divisors_fit && below_least >= least_allowed && most <= most_allowed;
+    }
+};
+
+// Cheaper still is a bound: rounding keeps order, so the products with the reciprocal's two neighbours
+// enclose the quotient. `Outer` takes the one further from zero.
+template <bool Outer> struct bounding_divider_t {
+    bool divisors_fit = true;
+
+    CKD_DEVICE f32_t divide(f32_t a, f32_t b) {
+        divisors_fit &= absolute(b) > 0x1p-48f && absolute(b) < 0x1p48f;
+        const f32_t inverse = moderate_reciprocal(b), excess = multiply_add(b, inverse, -1.0f);
+        const int steps = Outer ? excess < 0 : -(excess > 0);
+        return ::multiply(a, bit_cast<f32_t>(bit_cast<u32_t>(inverse) + steps));
     }
 };
 

@@ -16,16 +16,33 @@ static void print_constant(launch_t *launch, double constant) {
     launch_print(launch, "real_t(bit_cast<double>(0x%" PRIx64 "ull))", bits);
 }
 
-/* Whether a node's value differs from element to element. */
-static bool varies(const expr_node_t *node, const bool *earlier_vary) {
-    bool found = node->kind == EXPR_VALUE || node->kind == EXPR_TENSOR;
-    for (int i = 0; i < kinds[node->kind].arity; i++)
-        found |= earlier_vary[node->arguments[i]];
-    return found;
+/* Marks the divisions of a value that differs from element to element by one that does not, and counts them.
+ */
+static int find_shared_divisors(const expr_t *expr, bool shares_divisor[EXPR_MAX_NODES]) {
+    bool varies[EXPR_MAX_NODES] = {0};
+    int count = 0;
+    for (int i = 0; i < expr->count; i++) {
+        const expr_node_t *node = &expr->nodes[i];
+        varies[i] = node->kind == EXPR_VALUE || node->kind == EXPR_TENSOR;
+        for (int argument = 0; argument < kinds[node->kind].arity; argument++)
+            varies[i] |= varies[node->arguments[argument]];
+        shares_divisor[i] = node->kind == EXPR_DIVIDE && varies[i] && !varies[node->arguments[1]];
+        count += shares_divisor[i];
+    }
+    return count;
 }
 
-static void print_call(launch_t *launch, const expr_node_t *node, const bool *vary) {
-    bool shares_divisor = node->kind == EXPR_DIVIDE && vary[node->arguments[0]] && !vary[node->arguments[1]];
+bool expr_ends_in_divisions(const expr_t *expr) {
+    bool shares_divisor[EXPR_MAX_NODES] = {0};
+    int left = expr ? find_shared_divisors(expr, shares_divisor) : 0;
+    if (left == 0)
+        return false;
+    for (int i = expr->count - 1; shares_divisor[i]; i = expr->nodes[i].arguments[0])
+        left--;
+    return left == 0;
+}
+
+static void print_call(launch_t *launch, const expr_node_t *node, bool shares_divisor) {
     launch_print(launch, shares_divisor ? "divider." : "expr::");
     for (const char *letter = kinds[node->kind].name; *letter; letter++)
         launch_print(launch, "%c", *letter == '_' ? '_' : *letter - 'A' + 'a');
@@ -35,7 +52,7 @@ static void print_call(launch_t *launch, const expr_node_t *node, const bool *va
     launch_print(launch, ")");
 }
 
-static void print_node(launch_t *launch, const expr_node_t *node, slot_t first_extra, const bool *vary) {
+static void print_node(launch_t *launch, const expr_node_t *node, slot_t first_extra, bool shares_divisor) {
     switch (node->kind) {
     case EXPR_CONSTANT:
         print_constant(launch, node->constant);
@@ -50,7 +67,7 @@ static void print_node(launch_t *launch, const expr_node_t *node, slot_t first_e
         launch_print(launch, "scalars[%d]", node->index);
         break;
     default:
-        print_call(launch, node, vary);
+        print_call(launch, node, shares_divisor);
     }
 }
 
@@ -60,11 +77,11 @@ void expr_define(launch_t *launch, const char *macro, const expr_t *expr, slot_t
         return;
     }
     launch_print(launch, "#define %s", macro);
-    bool vary[EXPR_MAX_NODES] = {0};
+    bool shares_divisor[EXPR_MAX_NODES] = {0};
+    find_shared_divisors(expr, shares_divisor);
     for (int i = 0; i < expr->count; i++) {
-        vary[i] = varies(&expr->nodes[i], vary);
         launch_print(launch, " \\\n    const auto v%d = ", i);
-        print_node(launch, &expr->nodes[i], first_extra, vary);
+        print_node(launch, &expr->nodes[i], first_extra, shares_divisor[i]);
         launch_print(launch, ";");
     }
     launch_print(launch, " \\\n    return v%d;\n", expr->count - 1);

@@ -8,4 +8,7 @@
  * of expr.hip. A null or empty tree returns the value. */
 void expr_define(launch_t *launch, const char *macro, const expr_t *expr, slot_t first_extra);
 
+/* Whether it divides by numbers that are the same for all elements, and only as its last steps. */
+bool expr_ends_in_divisions(const expr_t *expr);
+
 #endif

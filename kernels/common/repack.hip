@@ -2,7 +2,6 @@
 #include "kernels/common/divisor.hip"
 #include "kernels/common/epilogue.hip"
 #include "kernels/common/repack_params.h"
-#include "kernels/common/words.hip"
 
 using from_t = CKD_FROM_T;
 using index_t = choose_t<CKD_IS_HUGE, i64_t, int>;

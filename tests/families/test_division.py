@@ -31,3 +31,20 @@ def test_division_by_a_scalar_is_rounded_once(client, divisor):
     numbers = ~np.isnan(expected)
     assert np.isnan(found[~numbers]).all()
     np.testing.assert_array_equal(found.view(np.uint32)[numbers], expected.view(np.uint32)[numbers])
+
+
+@pytest.mark.parametrize("divisors", [(0.9, 0.7), (3, -0.1), (2, 0.5), (1e-20, 1e19), (7, 0.0)])
+def test_quotients_beside_a_tie_round_to_the_right_byte(client, divisors):
+    """Each row surrounds one tie, a step of f32 apart. The last two rows are far from any, and extreme."""
+    first, second = np.float32(divisors)
+    ties = ((np.arange(-130, 130) + 0.5) * first * (second or 1)).astype(np.float32)
+    x = (ties.view(np.int32)[:, None] + np.arange(-32, 32, dtype=np.int32)).view(np.float32)
+    extremes = np.resize([0, np.inf, -np.inf, np.nan, 3e38, -1e-44], 64)
+    x = np.vstack([x, (np.arange(64) + 0.25) * first * second, extremes]).astype(np.float32)
+    problem = {"op": "elementwise", "type": "f32", "batch": len(x), "in_channels": 64}
+    problem |= {"epilogue": "acc/s0/s1", "tensors": {"y": {"type": "i8"}}}
+    args = {"x": client.upload(x), "y": client.alloc(x.size), "s0": float(first), "s1": float(second)}
+    client.call("run", problem=problem, args=args)
+    with np.errstate(all="ignore"):
+        expected = np.rint(np.clip(np.nan_to_num(x / first / second), -128, 127))
+    np.testing.assert_array_equal(client.read(args["y"], x.shape, np.int8), expected)
