@@ -16,8 +16,7 @@ static void print_constant(launch_t *launch, double constant) {
     launch_print(launch, "real_t(bit_cast<double>(0x%" PRIx64 "ull))", bits);
 }
 
-/* Marks the divisions of a value that differs from element to element by one that does not, and counts them.
- */
+/* Marks and counts the divisions of a value that differs between elements by one that does not. */
 static int find_shared_divisors(const expr_t *expr, bool shares_divisor[EXPR_MAX_NODES]) {
     bool varies[EXPR_MAX_NODES] = {0};
     int count = 0;

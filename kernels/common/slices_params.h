@@ -15,8 +15,7 @@ typedef struct {
     divisor_t pieces[6]; /* the result's lengths; runs along C */
     long long piece_count;
     int channels;
-    int discards; /* the slices need not reach memory. Runs lie in the order of their numbers, in whole lines
-                   */
+    int discards; /* the slices need not reach memory; they lie in whole lines, in the runs' order */
 } slices_params_t;
 
 #endif

@@ -84,8 +84,7 @@ struct multiplier_t {
             when_started();
             finish(sums);
         } else {
-            // The tensor cores keep only some 14 bits of a sum of fp8 products, so short sums are added in
-            // f32.
+            // The tensor cores keep only some 14 bits of a sum of fp8 products, so each is kept short.
             constexpr int part_steps = larger(256 / (span * depth), 1);
             CKD_NO_UNROLL
             for (int left = steps; left > 0; left -= part_steps) {

@@ -240,8 +240,7 @@ CKD_DEVICE void compute_tile(const weights_params_t &params, ring_t ring, int te
     store_sums(params, tile, tile.row + first_block * BLOCK_CHANNELS, tile.panel + first_panel, sums);
 }
 
-// Where the sums are few, the bound on threads leaves registers for the launch that adds the slices to get
-// ready.
+// Where the sums are few, this bound leaves registers for the next launch to get ready.
 constexpr int most_warpgroups = blocks * columns <= 2 * FEW_SUMS ? 4 : teams + 1;
 
 CKD_KERNEL(most_warpgroups *WARPGROUP_THREADS, 1)
