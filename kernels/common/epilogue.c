@@ -94,11 +94,7 @@ void tensor_make_dense(tensor_t *tensor, const int order[AXES]) {
 /* Prints "type, width, axes": a width of 0 says that the tensor does not vary along a run, and the last has a
  * bit for each axis on which it may. Only the common broadcasts are told apart, to keep builds few. */
 static void print_access(launch_t *launch, const tensor_t *tensor, int run_axis) {
-    const int per_channel = 1 << AXIS_G | 1 << AXIS_C;
-    int axes = 0;
-    for (int axis = 0; axis < AXES; axis++)
-        axes |= (tensor->strides[axis] != 0) << axis;
-    axes = axes & ~per_channel ? (1 << AXES) - 1 : per_channel;
+    int axes = tensor_is_per_channel(tensor) ? 1 << AXIS_G | 1 << AXIS_C : (1 << AXES) - 1;
     int width = tensor->strides[run_axis] == 0 ? 0 : tensor_vector_width(tensor, run_axis);
     launch_print(launch, "%s_t, %d, %d", dtype_name(tensor->type), width, axes);
 }

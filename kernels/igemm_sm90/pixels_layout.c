@@ -7,7 +7,7 @@
 
 #include "kernels/common/repack.h"
 
-enum { MAX_BOX_PIXELS = 256, SWIZZLE_PERIOD = 1024, LEAST_GROUP_BYTES = 32 };
+enum { MAX_BOX_PIXELS = 256, LEAST_GROUP_BYTES = 32 };
 
 static bool has_whole_runs(const tensor_t *tensor) {
     int run = MAX_ALIGNMENT / dtype_size(tensor->type);

@@ -101,8 +101,12 @@ static int thread_sums(const tiling_t *tiling) {
     return tiling->blocks * tiling->columns / 2;
 }
 
+static int panels_per_team(const product_t *product, const tiling_t *tiling) {
+    return product->span > 1 ? 1 : (int)divide_up(tiling->columns, BLOCK_CHANNELS);
+}
+
 static bool layout_of(const product_t *product, const tiling_t *tiling, layout_t *layout) {
-    int team_panels = product->span > 1 ? 1 : (int)divide_up(tiling->columns, BLOCK_CHANNELS);
+    int team_panels = panels_per_team(product, tiling);
     layout->x_panels = tiling->column_teams * team_panels;
     /* A warpgroup whose last panel is not full keeps within one tap. */
     layout->channel_panels = tiling->columns % BLOCK_CHANNELS == 0
@@ -155,7 +159,7 @@ static double step_clocks(const product_t *product, const tiling_t *tiling, cons
     const double l2_rate = merged_splits(tiling) > 1 ? 5350 : 9300, block_rate = 72,
                  latency = 2200; /* bytes and clocks */
     double products = STEP_PIXELS / 16.0 * tiling->blocks * tiling->row_teams * tiling->column_teams;
-    double multiplying = products * fmax(tiling->columns / 2.0, (64 + tiling->columns) / 4.0);
+    double multiplying = products * wgmma_clocks(tiling->columns);
     double loading =
         fmax(loaded_bytes(product, tiling, layout) * active / l2_rate, layout->stage_pitch / block_rate);
     return fmax(fmax(multiplying, loading), latency / (layout->stages - 1));
@@ -227,7 +231,7 @@ static void offer_merges(const product_t *product, const tiling_t *tiling, offer
 
 static void offer_teams(const product_t *product, tiling_t tiling, offers_t *offers) {
     static const int teams[][2] = {{1, 1}, {2, 1}, {1, 2}, {3, 1}, {1, 3}};
-    int64_t team_panels = product->span > 1 ? 1 : divide_up(tiling.columns, BLOCK_CHANNELS);
+    int64_t team_panels = panels_per_team(product, &tiling);
     for (size_t i = 0; i < sizeof teams / sizeof *teams; i++) {
         tiling.row_teams = teams[i][0], tiling.column_teams = teams[i][1];
         int team_count = tiling.row_teams * tiling.column_teams, most_sums = team_count == 2   ? 192
@@ -235,9 +239,9 @@ static void offer_teams(const product_t *product, tiling_t tiling, offers_t *off
                                                                                                : 64;
         if ((tiling.column_teams - 1) * team_panels >= product->panel_count)
             continue;
-        for (tiling.blocks = 1; tiling.blocks <= (tiling.row_teams == 2 ? 2 : 1) &&
-                                tiling.blocks * tiling.columns / 2 <= most_sums &&
-                                tile_rows(&tiling) < product->dw[AXIS_N] + BLOCK_CHANNELS;
+        for (tiling.blocks = 1;
+             tiling.blocks <= (tiling.row_teams == 2 ? 2 : 1) && thread_sums(&tiling) <= most_sums &&
+             tile_rows(&tiling) < product->dw[AXIS_N] + BLOCK_CHANNELS;
              tiling.blocks++)
             offer_merges(product, &tiling, offers);
     }

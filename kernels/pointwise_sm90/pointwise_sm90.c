@@ -9,13 +9,7 @@
 #include "kernels/pointwise_sm90/params.h"
 #include "kernels/sm90/hopper.h"
 
-enum {
-    MAX_OFFERED = 8,
-    MAX_TILINGS = 256,
-    MAX_SIDE = 256,
-    SWIZZLE_PERIOD = 1024,
-    RESERVED_SHARED_BYTES = 1024
-};
+enum { MAX_OFFERED = 8, MAX_TILINGS = 256, MAX_SIDE = 256, RESERVED_SHARED_BYTES = 1024 };
 
 extern const family_t pointwise_sm90_family;
 
@@ -164,8 +158,8 @@ static double cost_of(const product_t *product, const tiling_t *tiling, const la
     const target_t *target = product->target;
     double waves = ceil((double)(layout->units * layout->channel_tiles) / target->processors);
     double tiles = waves * (double)layout->rounds, steps = (double)layout->depth_steps;
-    double products = tiling->teams * tiling->blocks * product->row_bytes / 32.0 *
-                      fmax(tiling->columns / 2.0, (64 + tiling->columns) / 4.0);
+    double products =
+        tiling->teams * tiling->blocks * product->row_bytes / 32.0 * wgmma_clocks(tiling->columns);
     double loaded =
         layout->image_bytes + layout->filter_bytes / (layout->is_resident ? (double)layout->rounds : 1);
     double storing = 200 + 2.0 * tiling->blocks * tiling->columns;

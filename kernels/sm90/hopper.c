@@ -1,6 +1,7 @@
 #include "kernels/sm90/hopper.h"
 
 #include <limits.h>
+#include <math.h>
 
 #include "kernels/common/epilogue.h"
 
@@ -35,6 +36,10 @@ void print_wgmma(launch_t *launch, int columns, dtype_t row_type, dtype_t column
     if (dtype_size(row_type) == 2)
         launch_print(launch, ", %d, %d", rows_transposed, columns_transposed);
     launch_print(launch, ";}\"\n");
+}
+
+double wgmma_clocks(int columns) {
+    return fmax(columns / 2.0, (64 + columns) / 4.0);
 }
 
 void bind_head(launch_t *launch, head_t *head, place_t place, const tensor_t *tensor) {

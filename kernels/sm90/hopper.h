@@ -5,6 +5,8 @@
 #include "kernels/recipe.h"
 #include "kernels/sm90/hopper_params.h"
 
+enum { SWIZZLE_PERIOD = 1024 }; /* bytes; a swizzled tile starts at a multiple */
+
 static inline unsigned long long cache_policy(bool evict_first) {
     return evict_first ? EVICT_FIRST_POLICY : NORMAL_POLICY;
 }
@@ -14,6 +16,9 @@ launch_t *hopper_launch(recipe_t *recipe, const char *file, const char *entry, s
 
 void print_wgmma(launch_t *launch, int columns, dtype_t row_type, dtype_t column_type, bool rows_transposed,
                  bool columns_transposed);
+
+/* The clocks of one such instruction: its arithmetic, or reading its operands from shared memory. */
+double wgmma_clocks(int columns);
 
 /* `head` points into launch->params. */
 void bind_head(launch_t *launch, head_t *head, place_t place, const tensor_t *tensor);
