@@ -16,8 +16,9 @@ typedef enum { ONE_PASS, SINGLE_BLOCK, MULTI_BLOCK, CLUSTER } scheme_t;
 typedef enum { CACHE_PLAIN, CACHE_STREAMING, CACHE_PREFETCH } caching_t;
 
 /* The depth is the rows of a thread for ONE_PASS, the blocks of a team for CLUSTER, and for MULTI_BLOCK the
- * size that a team aims at for its share of a slice, in percent of its shared memory. */
-enum { CHOICE_SCHEME, CHOICE_LANES, CHOICE_THREADS, CHOICE_DEPTH, CHOICE_CACHING };
+ * size that a team aims at for its share of a slice, in percent of its shared memory. The run is that of a
+ * matrix that straddles planes, or else 0. */
+enum { CHOICE_SCHEME, CHOICE_LANES, CHOICE_THREADS, CHOICE_DEPTH, CHOICE_CACHING, CHOICE_RUN };
 
 /* Blocks this small serve short runs, whose few registers let more threads hide the latency. */
 enum { NARROW_THREADS = 128, NARROW_BLOCKS = 6, NARROW_BATCH = 8 };
@@ -56,6 +57,11 @@ static int kept_run_bytes(const matrix_t *matrix) {
     return matrix->run * (size_of(matrix, SLOT_X) + gradient_size);
 }
 
+/* How many columns' worth of channels a slice has. */
+static int table_lanes(const matrix_t *matrix, int lanes) {
+    return matrix->plane ? 1 : lanes;
+}
+
 /* As many runs as the registers set aside for them hold, with whatever is loaded beside each. */
 static int choose_batch(const matrix_t *matrix, int most_runs) {
     enum { BATCH_BYTES = 128 };
@@ -77,7 +83,7 @@ static schedule_t make_schedule(const int *choices, const matrix_t *matrix, cons
     schedule_t schedule = {
         .scheme = choices[CHOICE_SCHEME], .lanes = choices[CHOICE_LANES], .threads = choices[CHOICE_THREADS]};
     int depth = choices[CHOICE_DEPTH],
-        channel_bytes = schedule.lanes * matrix->column_channels * real_size(matrix);
+        channel_bytes = table_lanes(matrix, schedule.lanes) * matrix->column_channels * real_size(matrix);
     int64_t block_steps = divide_up(matrix->rows, schedule.threads / schedule.lanes);
     schedule.teams = schedule.slices = divide_up(matrix->columns, schedule.lanes);
     schedule.shared_bytes =
@@ -136,9 +142,12 @@ static void offer_caching(const offers_t *offers, scheme_t scheme, int lanes, in
     static const char *const names[] = {"one_pass", "single_block", "multi_block", "cluster"};
     static const char *const depth_names[] = {"rows", NULL, "fill", "blocks"};
     static const char *const caching_names[] = {"", ",streaming", ",prefetch"};
-    while (lanes > MAX_LANES || lanes / 2 >= offers->matrix->columns)
+    const int run = offers->matrix->plane ? offers->matrix->run : 0;
+    while (run == 0 && (lanes > MAX_LANES || lanes / 2 >= offers->matrix->columns))
         lanes /= 2;
-    int choices[INSTANCE_CHOICES] = {scheme, lanes, threads, depth, caching};
+    if (lanes > threads)
+        return;
+    int choices[INSTANCE_CHOICES] = {scheme, lanes, threads, depth, caching, run};
     schedule_t schedule = make_schedule(choices, offers->matrix, offers->target);
     if (!fits(&schedule, offers->target))
         return;
@@ -147,7 +156,12 @@ static void offer_caching(const offers_t *offers, scheme_t scheme, int lanes, in
     char depth_text[16] = "";
     if (depth_names[scheme])
         snprintf(depth_text, sizeof depth_text, ",%s=%d", depth_names[scheme], depth);
-    instance_add(offers->list, &batchnorm_family, choices, "%s,lanes=%d,threads=%d%s%s", names[scheme], lanes,
+    char slice_text[32];
+    if (run)
+        snprintf(slice_text, sizeof slice_text, "planes=%d,run=%d", lanes * run / offers->matrix->plane, run);
+    else
+        snprintf(slice_text, sizeof slice_text, "lanes=%d", lanes);
+    instance_add(offers->list, &batchnorm_family, choices, "%s,%s,threads=%d%s%s", names[scheme], slice_text,
                  threads, depth_text, caching_names[caching]);
 }
 
@@ -207,6 +221,30 @@ static void offer_two_passes(const offers_t *offers, bool small) {
     }
 }
 
+static void offer_straddling(const offers_t *offers) {
+    const matrix_t *matrix = offers->matrix;
+    const int least = matrix->plane / (int)common_divisor(matrix->plane, matrix->run);
+    for (int lanes = least; lanes <= matrix->plane && lanes <= 2*least; lanes *= 2)
+        for (int threads = 128; threads <= 512; threads *= 2) {
+            if (takes_one_pass(&matrix->problem)) {
+                offer(offers, ONE_PASS, lanes, threads, 8);
+                offer(offers, ONE_PASS, lanes, threads, 4);
+                offer(offers, ONE_PASS, lanes, threads, 1);
+            } else if (threads > 128) {
+                offer(offers, MULTI_BLOCK, lanes, threads, 100);
+                offer(offers, MULTI_BLOCK, lanes, threads, 200);
+                offer_caching(offers, MULTI_BLOCK, lanes, threads, 100, CACHE_PREFETCH);
+                offer_caching(offers, MULTI_BLOCK, lanes, threads, 200, CACHE_STREAMING);
+                offer(offers, SINGLE_BLOCK, lanes, threads, 0);
+            }
+        }
+}
+
+static matrix_t matrix_for(const instance_t *instance, const problem_t *problem) {
+    matrix_t plain = matrix_of(problem), straddling;
+    return straddle_planes(&plain, instance->choices[CHOICE_RUN], &straddling) ? straddling : plain;
+}
+
 static void list_instances(const problem_t *problem, const target_t *target, instance_list_t *list) {
     enum { SMALL_BYTES = 4 << 20 };
     if (target->vendor == VENDOR_HOST || !op_is_batchnorm(problem->op))
@@ -218,11 +256,15 @@ static void list_instances(const problem_t *problem, const target_t *target, ins
         offer_one_pass(&offers, small);
     else
         offer_two_passes(&offers, small);
+    matrix_t straddling;
+    for (int run = 8; run >= 4; run /= 2)
+        if (straddle_planes(&matrix, run, &straddling))
+            offer_straddling(&(offers_t){list, &straddling, target});
 }
 
 static double estimate(const instance_t *instance, const problem_t *problem, const target_t *target) {
     const double launch_us = 2, meeting_us[] = {0, 1, 3, 1.5}, burst_bytes = 128;
-    matrix_t matrix = matrix_of(problem);
+    matrix_t matrix = matrix_for(instance, problem);
     schedule_t schedule = make_schedule(instance->choices, &matrix, target);
     double read = size_of(&matrix, SLOT_X) + size_of(&matrix, SLOT_DY);
     double reads = schedule.scheme == ONE_PASS ? 1 : 2 - (double)schedule.kept_steps / (double)schedule.steps;
@@ -287,9 +329,16 @@ static void describe_matrix(launch_t *launch, const matrix_t *matrix) {
                                             (axis == matrix->run_axis ? matrix->run : 1));
     params->columns = matrix->columns;
     params->rows = matrix->rows;
-    for (int i = 0; i < BATCHNORM_PIVOTS; i++)
+    for (int i = 0; i < BATCHNORM_PIVOTS; i++) {
         params->pivots[i] = (long long)(pivots[i] * (double)matrix->rows);
-    double count = (double)matrix->rows * matrix->run / matrix->column_channels;
+        params->plane_pivots[i] = (int)(pivots[i] * matrix->plane);
+    }
+    launch_define(launch, "CKD_STRADDLES", matrix->plane > 0);
+    if (matrix->plane) {
+        params->plane = make_divisor(matrix->plane);
+        params->channels = (int)(matrix->columns * matrix->run / matrix->plane);
+    }
+    double count = (double)matrix->rows * (matrix->plane ? matrix->plane : matrix->run / matrix->column_channels);
     params->inverse_count = 1 / count;
     params->variance_factor = problem->biased_variance || count == 1 ? 1 : count / (count - 1);
 }
@@ -306,7 +355,7 @@ static void plan_teams(launch_t *launch, const schedule_t *schedule, const matri
     launch->cooperative = schedule->scheme == MULTI_BLOCK && schedule->parts > 1;
     if (!launch->cooperative)
         return;
-    int64_t part_bytes = schedule->lanes * matrix->column_channels * sums * real_size(matrix);
+    int64_t part_bytes = table_lanes(matrix, schedule->lanes) * matrix->column_channels * sums * real_size(matrix);
     launch_bind(launch, &params->partial_sums,
                 recipe_workspace(recipe, schedule->slices * schedule->parts * part_bytes));
     launch_bind(
@@ -316,7 +365,7 @@ static void plan_teams(launch_t *launch, const schedule_t *schedule, const matri
 
 static void plan(const instance_t *instance, const problem_t *problem, const target_t *target,
                  recipe_t *recipe) {
-    matrix_t matrix = matrix_of(problem);
+    matrix_t matrix = matrix_for(instance, problem);
     schedule_t schedule = make_schedule(instance->choices, &matrix, target);
     bool one_pass = schedule.scheme == ONE_PASS;
     launch_t *launch =
@@ -326,14 +375,19 @@ static void plan(const instance_t *instance, const problem_t *problem, const tar
     describe_matrix(launch, &matrix);
     launch_define(launch, "CKD_THREADS", schedule.threads);
     launch_define(launch, "CKD_BATCH", schedule.batch);
-    launch_define(launch, "CKD_STREAMS", instance->choices[CHOICE_CACHING] == CACHE_STREAMING);
-    launch_define(launch, "CKD_FOLLOWS_CONVOLUTION", problem_has(problem, SLOT_SUM));
+    /* A convolution that hands over its sums leaves the end of x in the cache. */
+    bool streams = instance->choices[CHOICE_CACHING] == CACHE_STREAMING;
+    launch_define(launch, "CKD_STREAMS_LOADS", streams || problem_has(problem, SLOT_SUM));
+    launch_define(launch, "CKD_STREAMS_STORES", streams);
     launch_define(launch, "CKD_PREFETCHES", instance->choices[CHOICE_CACHING] == CACHE_PREFETCH);
     if (!one_pass)
         plan_teams(launch, &schedule, &matrix, recipe);
 
     batchnorm_params_t *params = launch->params;
-    params->lane_shift = __builtin_ctz(schedule.lanes);
+    params->lanes = make_divisor(schedule.lanes);
+    params->channels_in_slice = matrix.plane ? schedule.lanes * matrix.run / matrix.plane : 0;
+    params->lane_shift = __builtin_ctz(table_lanes(&matrix, schedule.lanes));
+    params->block_rows = schedule.threads / schedule.lanes;
     params->slices = schedule.slices;
     params->teams = make_divisor(schedule.teams);
     params->parts = (int)schedule.parts;

@@ -24,7 +24,13 @@ typedef struct {
     long long columns, rows;
     long long pivots[BATCHNORM_PIVOTS]; /* rows */
 
-    int lane_shift; /* a slice has 2^lane_shift columns */
+    /* Where runs straddle planes, a slice has any number of columns, but one column's worth of channels. */
+    divisor_t plane, lanes;
+    int channels, channels_in_slice;
+    int plane_pivots[BATCHNORM_PIVOTS];
+
+    int lane_shift; /* a slice has 2^lane_shift columns' worth of channels */
+    int block_rows; /* that a block takes at a step */
     long long slices;
     divisor_t teams;    /* of blocks; each takes a slice at a time */
     int parts;          /* the blocks in a team */

@@ -3,6 +3,7 @@
 #include <limits.h>
 
 #include "kernels/common/repack.h"
+#include "protocol/layout.h"
 
 enum { LONGEST_RUN = 8 };
 
@@ -67,4 +68,31 @@ matrix_t matrix_of(const problem_t *problem) {
         *(axis < matrix.column_axes ? &matrix.columns : &matrix.rows) *=
             matrix.problem.tensors[SLOT_X].lengths[axis] / (axis == matrix.run_axis ? matrix.run : 1);
     return matrix;
+}
+
+bool straddle_planes(const matrix_t *plain, int run, matrix_t *straddling) {
+    const int64_t *lengths = plain->problem.tensors[SLOT_X].lengths;
+    const int64_t plane = lengths[plain->run_axis], images = plain->row_axes == 2 ? lengths[1] : 1;
+    if (runs_cross_channels(plain) || plain->column_axes > 1 || plain->row_axes > 2 || run <= plain->run ||
+        plane < run || lengths[0] * plane > INT_MAX / 2)
+        return false;
+    *straddling = (matrix_t){.problem = plain->problem,
+                             .column_axes = 1,
+                             .row_axes = 1,
+                             .run = run,
+                             .column_channels = run,
+                             .columns = lengths[0] * plane / run,
+                             .rows = images,
+                             .plane = (int)plane};
+    for (slot_t slot = 0; !slot_is_vector(slot); slot++) {
+        const int64_t *strides = plain->problem.tensors[slot].strides;
+        if (!problem_has(&plain->problem, slot))
+            continue;
+        if (strides[0] != plane || strides[plain->run_axis] != 1)
+            return false;
+        tensor_t *joined = &straddling->problem.tensors[slot];
+        joined->lengths[0] = lengths[0] * plane, joined->strides[0] = 1;
+        joined->lengths[plain->run_axis] = 1, joined->strides[plain->run_axis] = 0;
+    }
+    return choose_run(straddling) >= run;
 }

@@ -13,7 +13,8 @@ constexpr int threads = CKD_THREADS, run = CKD_RUN, run_axis = CKD_RUN_AXIS;
 constexpr int batch = CKD_BATCH; // runs that a thread has in flight
 constexpr int column_axes = CKD_COLUMN_AXES, axes = column_axes + CKD_ROW_AXES;
 constexpr int column_channels = run_axis < column_axes ? run : 1;
-constexpr bool backward = CKD_BACKWARD, streams = CKD_STREAMS;
+constexpr bool backward = CKD_BACKWARD, straddles = CKD_STRADDLES;
+constexpr bool streams_loads = CKD_STREAMS_LOADS, streams_stores = CKD_STREAMS_STORES;
 
 using channels_t = pack_t<real_t, column_channels>;
 using x_run_t = words_t<pack_t<CKD_X_T, run>>;
@@ -44,6 +45,19 @@ template <int First, int End> CKD_DEVICE place_t moved(const params_t &params, p
     return place;
 }
 
+// A thread's place among a slice's columns, and among its block's rows.
+struct seat_t {
+    int lane, row;
+};
+
+CKD_DEVICE seat_t own_seat(const params_t &params) {
+    if constexpr (!straddles)
+        return {thread_id() & ((1 << params.lane_shift) - 1), thread_id() >> params.lane_shift};
+    int row = thread_id();
+    const int lane = peel(row, params.lanes);
+    return {lane, row};
+}
+
 // A thread's column of a slice. Past the last column it has no rows.
 struct column_t {
     place_t top;
@@ -51,10 +65,23 @@ struct column_t {
 };
 
 CKD_DEVICE column_t column_of(const params_t &params, index_t slice) {
-    const index_t index = (slice << params.lane_shift) + (thread_id() & ((1 << params.lane_shift) - 1));
-    const bool exists = index < params.columns;
+    const seat_t seat = own_seat(params);
+    const index_t index = slice * params.lanes.value + seat.lane;
+    const bool exists = index < params.columns && (!straddles || seat.row < params.block_rows);
     return {moved<0, column_axes>(params, place_t{}, exists ? index : 0), exists ? index : 0,
             exists ? (index_t)params.rows : 0};
+}
+
+// Of a run that straddles planes, the first `length` elements are in this channel of the slice, and the rest
+// in the next.
+struct straddle_t {
+    int channel, length;
+};
+
+CKD_DEVICE straddle_t own_straddle(const params_t &params) {
+    int channel = own_seat(params).lane * run;
+    const int before = peel(channel, params.plane);
+    return {channel, (int)params.plane.value - before};
 }
 
 CKD_DEVICE place_t place_of(const params_t &params, const column_t &column, index_t row) {
@@ -88,10 +115,14 @@ CKD_DEVICE int slice_channels(const params_t &params) {
 }
 
 CKD_DEVICE channel_t own_channel(const params_t &params, index_t slice) {
+    if constexpr (straddles)
+        return {0, (int)slice * params.channels_in_slice + thread_id()};
     return {(slice << params.lane_shift) + thread_id() / column_channels, thread_id() % column_channels};
 }
 
 CKD_DEVICE bool has_own_channel(const params_t &params, index_t slice) {
+    if constexpr (straddles)
+        return thread_id() < params.channels_in_slice && own_channel(params, slice).element < params.channels;
     return thread_id() < slice_channels(params) && own_channel(params, slice).column < params.columns;
 }
 
@@ -140,8 +171,16 @@ CKD_DEVICE real_t *table(const params_t &params, int which) {
     return shared_memory<real_t>() + which * slice_channels(params);
 }
 
-CKD_DEVICE channels_t &own_entries(const params_t &params, table_t which) {
-    return ((channels_t *)table(params, which))[thread_id() & ((1 << params.lane_shift) - 1)];
+// One for each channel of the thread's column.
+CKD_DEVICE channels_t own_entries(const params_t &params, table_t which) {
+    if constexpr (!straddles)
+        return ((const channels_t *)table(params, which))[own_seat(params).lane];
+    const straddle_t straddle = own_straddle(params);
+    channels_t entries;
+    CKD_UNROLL
+    for (int i = 0; i < column_channels; i++)
+        entries[i] = table(params, which)[straddle.channel + (i >= straddle.length)];
+    return entries;
 }
 
 CKD_DEVICE void write_coefficients(const params_t &params, real_t mean, real_t gain, real_t offset,
@@ -169,8 +208,7 @@ template <int Width, typename T, typename Run = words_t<pack_t<T, run>>>
 CKD_DEVICE Run load_from(const view_t &view, i64_t offset, bool last_use) {
     const T *const first = (const T *)view.data + offset;
     if constexpr (Width >= run)
-        return (streams || CKD_FOLLOWS_CONVOLUTION) && last_use ? load_streaming((const Run *)first)
-                                                                : *(const Run *)first;
+        return streams_loads && last_use ? load_streaming((const Run *)first) : *(const Run *)first;
     else
         return words_of(load_run<run, Width>(first, view.strides[run_axis], run));
 }
@@ -223,7 +261,7 @@ CKD_DEVICE void store_result(const params_t &params, const place_t &place, const
     epilogue::reduction_t<run> unused{};
     const auto results = backward ? convert<result_t>(values)
                                   : epilogue::evaluate(params.epilogue, values, extras.value(), unused);
-    epilogue::store<streams>(params.epilogue, place.result, results);
+    epilogue::store<streams_stores>(params.epilogue, place.result, results);
 }
 
 // `batch` rows of a column, from `first`.

@@ -26,8 +26,7 @@ CKD_KERNEL(threads, 2) batchnorm_one_pass(CKD_PARAMS(params_t) params) {
     int part = params.sum.data ? grid_size() - 1 - block_id() : block_id();
     const index_t slice = peel(part, params.teams);
     const column_t column = column_of(params, slice);
-    const int block_rows = threads >> params.lane_shift;
-    const rows_t rows{(index_t)part * block_rows * batch + (thread_id() >> params.lane_shift), block_rows};
+    const rows_t rows{(index_t)part * params.block_rows * batch + own_seat(params).row, params.block_rows};
 
     wait_for_earlier_launch();
     let_next_launch_start();

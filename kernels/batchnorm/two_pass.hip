@@ -13,8 +13,12 @@ struct gathering_t {
 
 // The median of three values, which one outlier cannot drag away from the mean. Variance from such sums
 // keeps its precision however far the mean is from zero.
+CKD_DEVICE real_t median(real_t a, real_t b, real_t c) {
+    return larger(smaller(a, b), smaller(larger(a, b), c));
+}
+
 CKD_DEVICE channels_t guess_mean(const params_t &params, const column_t &column) {
-    channels_t samples[BATCHNORM_PIVOTS], median;
+    channels_t samples[BATCHNORM_PIVOTS], medians;
     CKD_UNROLL
     for (int i = 0; i < BATCHNORM_PIVOTS; i++) {
         const CKD_X_T *x =
@@ -22,19 +26,57 @@ CKD_DEVICE channels_t guess_mean(const params_t &params, const column_t &column)
         samples[i] = convert<real_t>(*(const pack_t<CKD_X_T, column_channels> *)x);
     }
     CKD_UNROLL
-    for (int c = 0; c < column_channels; c++) {
-        const real_t a = samples[0][c], b = samples[1][c];
-        median[c] = larger(smaller(a, b), smaller(larger(a, b), samples[2][c]));
-    }
-    return median;
+    for (int c = 0; c < column_channels; c++)
+        medians[c] = median(samples[0][c], samples[1][c], samples[2][c]);
+    return medians;
 }
 
-CKD_DEVICE channels_t saved_mean(const params_t &params, const column_t &column) {
-    channels_t mean;
+CKD_DEVICE real_t guess_plane_mean(const params_t &params, int channel) {
+    const auto sample = [&](int i) {
+        return convert<real_t>(((const CKD_X_T *)params.x.data)[params.pivots[i] * params.x.strides[1] +
+                                                                channel * params.plane.value + params.plane_pivots[i]]);
+    };
+    return median(sample(0), sample(1), sample(2));
+}
+
+CKD_DEVICE real_t saved_mean(const params_t &params, const channel_t &channel) {
+    return convert<real_t>(*channel.in<CKD_MEAN_T>(params, params.mean));
+}
+
+// Straddling runs get theirs from the table, which the others fill only later, to save the barrier.
+CKD_DEVICE channels_t find_centres(const params_t &params, index_t slice, const column_t &column) {
+    if constexpr (straddles) {
+        const channel_t channel = own_channel(params, slice);
+        if (has_own_channel(params, slice))
+            table(params, table_centre)[thread_id()] =
+                measures ? guess_plane_mean(params, channel.element) : saved_mean(params, channel);
+        block_barrier();
+        return own_entries(params, table_centre);
+    } else if constexpr (measures) {
+        return guess_mean(params, column);
+    }
+    channels_t means;
     CKD_UNROLL
     for (int c = 0; c < column_channels; c++)
-        mean[c] = convert<real_t>(*channel_t{column.index, c}.in<CKD_MEAN_T>(params, params.mean));
-    return mean;
+        means[c] = saved_mean(params, {column.index, c});
+    return means;
+}
+
+// Turns the sums for each element of a straddling run into sums for each channel of the slice.
+CKD_DEVICE void sort_by_channel(const params_t &params, real_t (&sums)[thread_sums]) {
+    const straddle_t straddle = own_straddle(params);
+    sums_t first{}, second{};
+    CKD_UNROLL
+    for (int i = 0; i < thread_sums; i++) {
+        const bool in_first = i / channel_sums < straddle.length;
+        first[i % channel_sums] += in_first ? sums[i] : 0;
+        second[i % channel_sums] += in_first ? 0 : sums[i];
+    }
+    CKD_UNROLL
+    for (int i = 0; i < thread_sums; i++) {
+        const int past = i / channel_sums - straddle.channel;
+        sums[i] = past == 0 ? first[i % channel_sums] : past == 1 ? second[i % channel_sums] : 0;
+    }
 }
 
 CKD_DEVICE void gather(gathering_t &gathering, const x_run_t &x, const gradient_run_t &gradients) {
@@ -158,8 +200,7 @@ CKD_DEVICE void prefetch_slice(const params_t &params, index_t slice, rows_t row
 
 CKD_KERNEL(threads, CKD_BLOCKS_PER_PROCESSOR) batchnorm_two_pass(CKD_PARAMS(params_t) params) {
     const team_t team = join_team(params);
-    const int block_rows = threads >> params.lane_shift;
-    const rows_t rows{team.part * block_rows + (thread_id() >> params.lane_shift), params.parts * block_rows};
+    const rows_t rows{team.part * params.block_rows + own_seat(params).row, params.parts * params.block_rows};
     wait_for_earlier_launch();
     let_next_launch_start();
 
@@ -177,7 +218,7 @@ CKD_KERNEL(threads, CKD_BLOCKS_PER_PROCESSOR) batchnorm_two_pass(CKD_PARAMS(para
         channel_inputs_t inputs{};
         if (has_own_channel(params, slice))
             inputs = load_inputs(params, own_channel(params, slice));
-        gathering_t gathering{measures ? guess_mean(params, column) : saved_mean(params, column), {}};
+        gathering_t gathering{find_centres(params, slice, column), {}};
         CKD_NO_UNROLL
         for (int step = 0; step < params.steps; step += batch) {
             if (round > 0 && step < params.kept_steps)
@@ -188,8 +229,10 @@ CKD_KERNEL(threads, CKD_BLOCKS_PER_PROCESSOR) batchnorm_two_pass(CKD_PARAMS(para
         if constexpr (CKD_PREFETCHES)
             prefetch_slice(params, slice + params.teams.value, rows);
 
-        if (thread_id() >> params.lane_shift == 0)
-            own_entries(params, table_centre) = gathering.centre;
+        if constexpr (straddles)
+            sort_by_channel(params, gathering.sums);
+        else if (own_seat(params).row == 0)
+            ((channels_t *)table(params, table_centre))[thread_id()] = gathering.centre;
         const sums_t totals = team_sum(params, team, slice, round, gathering.sums);
         if (has_own_channel(params, slice))
             settle_channel(params, own_channel(params, slice), inputs, totals, team.part == 0);
