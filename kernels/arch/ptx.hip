@@ -140,10 +140,11 @@ CKD_MMA(mma_bf16, float, "+f", "m16n8k16.row.col.f32.bf16.bf16.f32")
 CKD_MMA(mma_tf32, float, "+f", "m16n8k8.row.col.f32.tf32.tf32.f32")
 CKD_MMA(mma_i8, int, "+r", "m16n8k32.row.col.s32.s8.s8.s32")
 
-// Copies 4, 8 or 16 bytes; if not `valid`, writes zeros and reads nothing.
+// Copies 4, 8 or 16 bytes; if not `valid`, writes zeros and reads nothing. Memory delivers a whole line
+// faster than its four sectors, which other lanes or blocks nearly always want.
 template <int Bytes, bool ReadAgain> CKD_DEVICE void cp_async(void *shared, const void *global, bool valid) {
     if constexpr (Bytes == 16 && !ReadAgain)
-        asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(shared)),
+        asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(shared_address(shared)),
                      "l"(global), "r"(valid ? 16 : 0)
                      : "memory");
     else

@@ -8,7 +8,7 @@
 
 extern const family_t grouped_family;
 
-enum { MAX_OFFERS = 12, MAX_SLAB = 16, MAX_STAGES = 4, MAX_PLANES = 16 };
+enum { MAX_SLAB = 16, MAX_PLANES = 16 };
 static const double slowest_offer = 1.5; /* over the cheapest */
 
 _Static_assert(sizeof(choices_t) == sizeof(int[INSTANCE_CHOICES]),
@@ -120,7 +120,12 @@ static void list_instances(const problem_t *problem, const target_t *target, ins
         return;
     search_t search = {.shape = &shape, .target = target};
     const int64_t height = shape.windows[ALONG_H].positions;
-    const int most_stages = target->vendor == VENDOR_NVIDIA ? MAX_STAGES : 2;
+    /* The filter's gradient only reads, and does best with many small tiles in flight. */
+    const bool correlates = shape.op == OP_BWD_WEIGHT;
+    const int most_stages = target->vendor != VENDOR_NVIDIA ? 2
+                            : correlates                    ? 6
+                                                            : 4,
+              most_offers = correlates ? 16 : 12;
     choices_t choices = {0};
     for (choices.rows = 1; choices.rows <= shape.most_rows; choices.rows++) {
         if (choices.rows > 1 && divide_up(height, choices.rows) == divide_up(height, choices.rows - 1))
@@ -128,14 +133,14 @@ static void list_instances(const problem_t *problem, const target_t *target, ins
         for (choices.wave_fragments = 1; choices.wave_fragments <= 2 - unit_fragments(&shape) % 2;
              choices.wave_fragments++)
             for (choices.stages = 2; choices.stages <= most_stages; choices.stages++)
-                (shape.op == OP_BWD_WEIGHT ? try_correlations : try_convolutions)(&search, choices);
+                (correlates ? try_correlations : try_convolutions)(&search, choices);
     }
     if (search.count == 0)
         return;
 
     offer_t *offers = search.offers;
     qsort(offers, search.count, sizeof *offers, compare_offers);
-    for (int next = 0, kept = 0; next < search.count && kept < MAX_OFFERS &&
+    for (int next = 0, kept = 0; next < search.count && kept < most_offers &&
                                  offers[next].microseconds <= slowest_offer * offers[0].microseconds;
          next++) {
         bool is_new = true;

@@ -11,11 +11,12 @@ enum { SCHEDULER_REGISTERS = 512, THREAD_REGISTERS = 255, BLOCK_RESERVED_BYTES =
 static const double cycles_per_us = 1700, product_cycles = 3, fma_product_cycles = 20, load_cycles = 4;
 static const double l2_bytes_per_cycle = 30, shared_bytes_per_cycle = 80, job_cycles = 250,
                     start_cycles = 3000, packing_cycles = 2000;
-static const double job_instructions = 110, access_instructions = 9;
+static const double job_instructions = 110, round_instructions = 105, access_instructions = 9;
 
 /* What a block does for one tile. */
 typedef struct {
     int jobs;
+    double rounds;          /* of strips, whose addresses a wave must find */
     double products, loads; /* of fragments, in each wave */
     double stores;          /* in each wave */
     double copied_bytes, stored_bytes;
@@ -99,10 +100,11 @@ static work_t lay_out_correlation(const shape_t *shape, const choices_t *choices
     const double rounds = (double)divide_up(strip_count(choices), teams * STEP_BYTES / shape->element_size);
     return (work_t){
         .jobs = 1,
+        .rounds = rounds,
         .products = rounds * sums * choices->rows,
         .loads = rounds * (layout->block_taps * window_rows(shape, choices) + choices->rows * fragments),
         .copied_bytes = copied_bytes(&layout->source_box, choices) + copied_bytes(&layout->dy_box, choices),
-        .once_bytes = 3.5 * sum_bytes,
+        .once_bytes = (1.8 + 1.6 * teams) * sum_bytes,
         .run_bytes = choices->slab * (int)smaller_of(layout->unit_steps, layout->unit_fragments) *
                      fragment_pieces * PIECE_BYTES,
         .registers =
@@ -139,9 +141,10 @@ static double predict(const shape_t *shape, const choices_t *choices, const layo
         waves * work->loads * load_cycles + (double)together * work->copied_bytes / shared_bytes_per_cycle;
     const double exposed = fmin(1, 3 / waves);
     const double copies = work->copied_bytes / (PIECE_BYTES * target->wave_size * layout->waves);
-    const double issuing = waves / SCHEDULERS *
-                           (2 * work->products + work->loads + work->jobs * job_instructions +
-                            (copies + work->stores) * access_instructions);
+    const double issuing =
+        waves / SCHEDULERS *
+        (2 * work->products + work->loads + work->jobs * job_instructions +
+         work->rounds * round_instructions + (copies + work->stores) * access_instructions);
     const double computing =
         overlapped(overlapped(multiplying, loading, exposed), issuing, exposed) + work->jobs * job_cycles;
     const double scattered = 1 + 0.08 * fmax(0, 128.0 / work->run_bytes - 1);
