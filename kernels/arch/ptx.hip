@@ -16,6 +16,13 @@ CKD_DEVICE void f32_from_f16_pair(u32_t bits, float &low, float &high) {
         : "r"(bits));
 }
 
+// The compiler thinks a shift and a mask free, and would repeat them in every branch that uses the result.
+template <int Half> CKD_DEVICE float f32_from_bf16(u32_t pair) {
+    float result;
+    asm("prmt.b32 %0, %1, 0, %2;" : "=f"(result) : "r"(pair), "n"(Half ? 0x3244 : 0x1044));
+    return result;
+}
+
 CKD_DEVICE u32_t f16_pair(float low, float high) {
     u32_t bits;
     asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(high), "f"(low));

@@ -183,7 +183,11 @@ template <typename To, typename From> CKD_DEVICE pack_t<To, 2> convert_pair(pack
     using result_t = pack_t<To, 2>;
     if constexpr (same_type<From, bf16_t> && same_type<To, f32_t>) {
         const u32_t bits = bit_cast<u32_t>(pair);
+#if CKD_PTX
+        return result_t{{ptx::f32_from_bf16<0>(bits), ptx::f32_from_bf16<1>(bits)}};
+#else
         return result_t{{bit_cast<f32_t>(bits << 16), bit_cast<f32_t>(bits & 0xFFFF0000)}};
+#endif
     }
 #if CKD_PTX
     else if constexpr (same_type<From, f16_t> && same_type<To, f32_t>) {
