@@ -158,7 +158,7 @@ static void offer_caching(const offers_t *offers, scheme_t scheme, int lanes, in
         snprintf(depth_text, sizeof depth_text, ",%s=%d", depth_names[scheme], depth);
     char slice_text[32];
     if (run)
-        snprintf(slice_text, sizeof slice_text, "planes=%d,run=%d", lanes * run / offers->matrix->plane, run);
+        snprintf(slice_text, sizeof slice_text, "planes=%dx%d", lanes * run / offers->matrix->plane, run);
     else
         snprintf(slice_text, sizeof slice_text, "lanes=%d", lanes);
     instance_add(offers->list, &batchnorm_family, choices, "%s,%s,threads=%d%s%s", names[scheme], slice_text,
@@ -221,23 +221,20 @@ static void offer_two_passes(const offers_t *offers, bool small) {
     }
 }
 
+/* A slice has the fewest planes that end with a run. */
 static void offer_straddling(const offers_t *offers) {
     const matrix_t *matrix = offers->matrix;
-    const int least = matrix->plane / (int)common_divisor(matrix->plane, matrix->run);
-    for (int lanes = least; lanes <= matrix->plane && lanes <= 2*least; lanes *= 2)
-        for (int threads = 128; threads <= 512; threads *= 2) {
-            if (takes_one_pass(&matrix->problem)) {
-                offer(offers, ONE_PASS, lanes, threads, 8);
-                offer(offers, ONE_PASS, lanes, threads, 4);
-                offer(offers, ONE_PASS, lanes, threads, 1);
-            } else if (threads > 128) {
-                offer(offers, MULTI_BLOCK, lanes, threads, 100);
-                offer(offers, MULTI_BLOCK, lanes, threads, 200);
-                offer_caching(offers, MULTI_BLOCK, lanes, threads, 100, CACHE_PREFETCH);
-                offer_caching(offers, MULTI_BLOCK, lanes, threads, 200, CACHE_STREAMING);
-                offer(offers, SINGLE_BLOCK, lanes, threads, 0);
-            }
-        }
+    const int lanes = matrix->plane / (int)common_divisor(matrix->plane, matrix->run);
+    if (takes_one_pass(&matrix->problem)) {
+        offer(offers, ONE_PASS, lanes, lanes <= 64 ? NARROW_THREADS : lanes <= 256 ? 256 : 512, 4);
+        return;
+    }
+    offer(offers, MULTI_BLOCK, lanes, 512, 100);
+    offer(offers, SINGLE_BLOCK, lanes, 512, 0);
+    bool backward = matrix->problem.op == OP_BN_BWD, hints = offers->target->vendor == VENDOR_NVIDIA;
+    for (int threads = 256; threads <= 512 && hints; threads *= 2)
+        offer_caching(offers, MULTI_BLOCK, lanes, threads, backward ? 200 : 100,
+                      backward ? CACHE_STREAMING : CACHE_PREFETCH);
 }
 
 static matrix_t matrix_for(const instance_t *instance, const problem_t *problem) {
@@ -338,7 +335,8 @@ static void describe_matrix(launch_t *launch, const matrix_t *matrix) {
         params->plane = make_divisor(matrix->plane);
         params->channels = (int)(matrix->columns * matrix->run / matrix->plane);
     }
-    double count = (double)matrix->rows * (matrix->plane ? matrix->plane : matrix->run / matrix->column_channels);
+    double count =
+        (double)matrix->rows * (matrix->plane ? matrix->plane : matrix->run / matrix->column_channels);
     params->inverse_count = 1 / count;
     params->variance_factor = problem->biased_variance || count == 1 ? 1 : count / (count - 1);
 }
@@ -355,7 +353,8 @@ static void plan_teams(launch_t *launch, const schedule_t *schedule, const matri
     launch->cooperative = schedule->scheme == MULTI_BLOCK && schedule->parts > 1;
     if (!launch->cooperative)
         return;
-    int64_t part_bytes = table_lanes(matrix, schedule->lanes) * matrix->column_channels * sums * real_size(matrix);
+    int64_t part_bytes =
+        table_lanes(matrix, schedule->lanes) * matrix->column_channels * sums * real_size(matrix);
     launch_bind(launch, &params->partial_sums,
                 recipe_workspace(recipe, schedule->slices * schedule->parts * part_bytes));
     launch_bind(

@@ -19,9 +19,9 @@ typedef struct {
 
 matrix_t matrix_of(const problem_t *problem);
 
-/* A channels-first plane of 49 elements divides into no longer runs than 1. But an image's planes together do,
- * if a run may end in the next channel; each row is then an image. False if that gives no such run, or if the
- * plain matrix has it already. */
+/* A channels-first plane of 49 elements divides into no longer runs than 1. But an image's planes together
+ * do, if a run may end in the next channel; each row is then an image. False if that gives no such run, or if
+ * the plain matrix has it already. */
 bool straddle_planes(const matrix_t *plain, int run, matrix_t *straddling);
 
 static inline bool runs_cross_channels(const matrix_t *matrix) {

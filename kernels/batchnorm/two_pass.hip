@@ -33,8 +33,9 @@ CKD_DEVICE channels_t guess_mean(const params_t &params, const column_t &column)
 
 CKD_DEVICE real_t guess_plane_mean(const params_t &params, int channel) {
     const auto sample = [&](int i) {
-        return convert<real_t>(((const CKD_X_T *)params.x.data)[params.pivots[i] * params.x.strides[1] +
-                                                                channel * params.plane.value + params.plane_pivots[i]]);
+        return convert<real_t>(
+            ((const CKD_X_T *)params.x.data)[params.pivots[i] * params.x.strides[1] +
+                                             channel * params.plane.value + params.plane_pivots[i]]);
     };
     return median(sample(0), sample(1), sample(2));
 }
@@ -187,11 +188,12 @@ CKD_DEVICE void gather_batch(const params_t &params, const column_t &column, row
     }
 }
 
-// Gives memory something to do while the team adds up its sums.
-CKD_DEVICE void prefetch_slice(const params_t &params, index_t slice, rows_t rows) {
-    const column_t column = column_of(params, slice);
-    for (int step = 0; step < batch && rows[step] < column.rows; step++) {
-        const place_t place = place_of(params, column, rows[step]);
+CKD_DEVICE void prefetch_batch(const params_t &params, const column_t &column, rows_t rows, int step) {
+    CKD_UNROLL
+    for (int i = 0; i < batch; i++) {
+        if (rows[step + i] >= column.rows)
+            continue;
+        const place_t place = place_of(params, column, rows[step + i]);
         request_in_cache((const CKD_X_T *)params.x.data + place.x);
         if constexpr (backward)
             request_in_cache((const CKD_DY_T *)params.dy.data + place.dy);
@@ -215,6 +217,9 @@ CKD_KERNEL(threads, CKD_BLOCKS_PER_PROCESSOR) batchnorm_two_pass(CKD_PARAMS(para
         const column_t column = column_of(params, slice);
         loaded_t loaded[batch]{};
         load_batch(params, column, rows, 0, loaded);
+        // Backward has so much arithmetic between its loads that they alone cannot keep memory busy.
+        if constexpr (backward)
+            prefetch_batch(params, column, rows, batch);
         channel_inputs_t inputs{};
         if (has_own_channel(params, slice))
             inputs = load_inputs(params, own_channel(params, slice));
@@ -225,9 +230,12 @@ CKD_KERNEL(threads, CKD_BLOCKS_PER_PROCESSOR) batchnorm_two_pass(CKD_PARAMS(para
                 finish_kept(params, previous, rows, step, coefficients);
             gather_batch(params, column, rows, step, loaded, gathering);
             load_batch(params, column, rows, step + batch, loaded);
+            if constexpr (backward)
+                prefetch_batch(params, column, rows, step + 2 * batch);
         }
+        // Gives memory something to do while the team adds up its sums.
         if constexpr (CKD_PREFETCHES)
-            prefetch_slice(params, slice + params.teams.value, rows);
+            prefetch_batch(params, column_of(params, slice + params.teams.value), rows, 0);
 
         if constexpr (straddles)
             sort_by_channel(params, gathering.sums);
