@@ -161,7 +161,7 @@ void epilogue_finish_reductions(recipe_t *recipe, const epilogue_t *epilogue) {
         recipe_kernel(recipe, "kernels/common/reduce.hip", "reduce_rows", sizeof(reduce_params_t));
     reduce_params_t *params = launch->params;
     launch->threads = REDUCE_CHANNELS * REDUCE_ROWS;
-    launch->shared_bytes = launch->threads * sizeof(double);
+    launch->shared_bytes = launch->threads / NARROWEST_WAVE * REDUCE_CHANNELS * sizeof(double);
     launch->grid[0] = channels ? divide_up(channels, REDUCE_CHANNELS) : 1;
     launch->grid[1] = 2;
     launch->starts_early = true;

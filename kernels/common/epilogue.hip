@@ -95,24 +95,40 @@ CKD_DEVICE auto words_from(Apply apply_to, Divider &&divider) {
     return words_of(convert<result_t>(exact));
 }
 
+// False if the bounds leave any of the bytes in doubt.
+template <int N, typename Apply>
+CKD_DEVICE bool bound_quotients(Apply apply_to, words_t<pack_t<result_t, N>> &results) {
+    pack_t<f32_t, N> inner, outer;
+    bool certain = true;
+    CKD_UNROLL
+    for (int i = 0; i < N; i++) {
+        expr::deferring_divider_t divider;
+        const f32_t dividend = apply_to(i, divider);
+        inner[i] = divider.bound<-1>(dividend);
+        outer[i] = divider.bound<1>(dividend);
+        certain &= divider.divisors_fit;
+    }
+    results = words_of(convert<result_t>(inner));
+    const auto others = words_of(convert<result_t>(outer));
+    CKD_UNROLL
+    for (int i = 0; i < (int)(sizeof others.words / sizeof *others.words); i++)
+        certain &= results.words[i] == others.words[i];
+    return certain;
+}
+
 // N results, each from `apply_to(i, divider)`. A quick way of dividing stands only where it proves exact.
 template <int N, typename Apply> CKD_DEVICE pack_t<result_t, N> results_of(Apply apply_to) {
     constexpr bool hurries = CKD_NVIDIA && same_type<real_t, f32_t>;
     words_t<pack_t<result_t, N>> results;
     bool done = false;
-    if constexpr (hurries && CKD_ENDS_IN_DIVISIONS && sizeof(result_t) == 1) {
-        // In eight bits, both bounds nearly always round alike.
-        expr::bounding_divider_t<false> inner;
-        results = words_from<N>(apply_to, inner);
-        const auto outer = words_from<N>(apply_to, expr::bounding_divider_t<true>{});
-        done = inner.divisors_fit;
-        CKD_UNROLL
-        for (int i = 0; i < (int)(sizeof outer.words / sizeof *outer.words); i++)
-            done &= results.words[i] == outer.words[i];
-    } else if constexpr (hurries) {
-        expr::quick_divider_t quick;
-        results = words_from<N>(apply_to, quick);
-        done = quick.was_exact();
+    if constexpr (hurries && CKD_ENDS_IN_DIVISIONS && sizeof(result_t) == 1)
+        done = __builtin_expect(bound_quotients<N>(apply_to, results), true);
+    if constexpr (hurries) {
+        if (!done) {
+            expr::quick_divider_t quick;
+            results = words_from<N>(apply_to, quick);
+            done = quick.was_exact();
+        }
     }
     if (!done)
         results = words_from<N>(apply_to, expr::divider_t{});

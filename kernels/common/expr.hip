@@ -56,16 +56,23 @@ struct quick_divider_t {
     }
 };
 
-// Cheaper still is a bound: rounding keeps order, so the products with the reciprocal's two neighbours
-// enclose the quotient. `Outer` takes the one further from zero.
-template <bool Outer> struct bounding_divider_t {
-    bool divisors_fit = true;
+// Cheaper still, for the divisions that end an expression: this leaves them undone, and bounds their result
+// by two products. Rounding keeps order, so where both bounds round to one byte, so does the result.
+struct deferring_divider_t {
+    f32_t product = 1, margin = 0x1p-23f;
+    bool divisors_fit = true; // so that no step leaves f32's range unless the result leaves a byte's
 
     CKD_DEVICE f32_t divide(f32_t a, f32_t b) {
-        divisors_fit &= absolute(b) > 0x1p-48f && absolute(b) < 0x1p48f;
-        const f32_t inverse = moderate_reciprocal(b), excess = multiply_add(b, inverse, -1.0f);
-        const int steps = Outer ? excess < 0 : -(excess > 0);
-        return ::multiply(a, bit_cast<f32_t>(bit_cast<u32_t>(inverse) + steps));
+        product = ::multiply(product, b);
+        margin += 0x1p-23f; // this rounding, and the true division's
+        divisors_fit &= absolute(product) > 0x1p-48f && absolute(product) < 0x1p48f;
+        return a;
+    }
+
+    // `Side` is -1 for the bound nearer to zero, or 1.
+    template <int Side> CKD_DEVICE f32_t bound(f32_t dividend) const {
+        const f32_t inverse = moderate_reciprocal(product);
+        return ::multiply(dividend, multiply_add(inverse, Side * margin, inverse));
     }
 };
 

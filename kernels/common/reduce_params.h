@@ -4,7 +4,7 @@
 #include "kernels/common/divisor_params.h"
 #include "kernels/common/epilogue_params.h"
 
-enum { REDUCE_CHANNELS = 8, REDUCE_ROWS = 64 };
+enum { REDUCE_CHANNELS = 8, REDUCE_ROWS = 64, NARROWEST_WAVE = 32 };
 
 /* A null output is not wanted. */
 typedef struct {
