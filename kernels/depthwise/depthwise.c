@@ -58,9 +58,11 @@ static const shape_t *shapes_for(const problem_t *problem) {
     static const shape_t strided[] = {{4, 2, 2, 0}, {4, 2, 1, 2}, {4, 1, 2, 0}, {2, 4, 2, 0}, {0}};
     static const shape_t large[] = {{2, 7, 1, 1}, {1, 7, 1, 1}, {2, 7, 1, 2}, {1, 4, 1, 1}, {0}};
     static const shape_t small_weight[] = {{2, 7, 3, 0}, {4, 4, 3, 0}, {4, 4, 2, 0}, {8, 2, 2, 0},
-                                           {4, 7, 1, 0}, {4, 7, 1, 2}, {8, 2, 1, 2}, {0}};
-    static const shape_t strided_weight[] = {{4, 2, 2, 0}, {8, 2, 1, 0}, {4, 1, 2, 0}, {0}};
-    static const shape_t large_weight[] = {{2, 7, 1, 0}, {1, 7, 1, 0}, {1, 4, 1, 0}, {0}};
+                                           {4, 7, 1, 0}, {4, 7, 1, 2}, {8, 2, 1, 2}, {8, 2, 2, 2},
+                                           {2, 4, 2, 2}, {0}};
+    static const shape_t strided_weight[] = {{4, 2, 2, 0}, {8, 2, 1, 0}, {4, 1, 2, 0}, {8, 1, 2, 0}, {0}};
+    static const shape_t large_weight[] = {{2, 7, 1, 0}, {1, 7, 1, 0},  {1, 4, 1, 0}, {2, 7, 2, 0},
+                                           {2, 5, 2, 0}, {2, 10, 1, 0}, {0}};
     const int64_t *filter = filter_lengths(problem);
     bool weight = problem->op == OP_BWD_WEIGHT;
     if (filter[AXIS_H] * filter[AXIS_W] > 9)

@@ -40,8 +40,10 @@ static void add_instance(instance_list_t *list, const tiling_t *tiling, const pr
     static const char *const shares[] = {"", ",share=rows", ",share=columns"};
     static const char *const options[] = {",halo",    ",resident", ",merge=2", ",merge=4",
                                           ",merge=8", ",early",    ",drop"};
-    char words[INSTANCE_NAME_SIZE] = "";
-    int length = tiling->splits > 1 ? snprintf(words, sizeof words, ",split=%d", tiling->splits) : 0;
+    char words[INSTANCE_NAME_SIZE] = "", name[2 * INSTANCE_NAME_SIZE];
+    int length = tiling->splits > 1 ? snprintf(words, sizeof words, ",split=%d%s", full_splits(tiling),
+                                               tiling->options & OPTION_SPARE ? "+1" : "")
+                                    : 0;
     for (size_t bit = 0; bit < sizeof options / sizeof *options; bit++)
         if (tiling->options >> bit & 1)
             length += snprintf(words + length, sizeof words - length, "%s", options[bit]);
@@ -49,9 +51,11 @@ static void add_instance(instance_list_t *list, const tiling_t *tiling, const pr
     memcpy(choices, tiling, sizeof choices);
     int depth =
         tiling->row_bytes / dtype_size(problem->tensors[problem->op == OP_FWD ? SLOT_X : SLOT_DY].type);
-    instance_add(list, &igemm_sm90_family, choices, "%dx%dx%d,%dx%d%s%s", tile_rows(tiling),
-                 tile_columns(tiling), depth, tiling->row_teams, tiling->column_teams, shares[tiling->shares],
-                 words);
+    length = snprintf(name, sizeof name, "%dx%dx%d,%dx%d%s%s", tile_rows(tiling), tile_columns(tiling), depth,
+                      tiling->row_teams, tiling->column_teams, shares[tiling->shares], words);
+    /* Only both memory options, after all the others, make a name too long. */
+    if (strlen(igemm_sm90_family.name) + 1 + length < INSTANCE_NAME_SIZE)
+        instance_add(list, &igemm_sm90_family, choices, "%s", name);
 }
 
 static void add_variant(instance_list_t *list, tiling_t tiling, int options, const problem_t *problem) {
@@ -78,7 +82,7 @@ static void add_memory_options(instance_list_t *list, const tiling_t *tiling, in
 static double likeness(const tiling_t *a, const tiling_t *b) {
     bool same_kind = a->blocks == b->blocks && a->row_teams == b->row_teams &&
                      a->column_teams == b->column_teams &&
-                     (a->options & OPTION_HALO) == (b->options & OPTION_HALO) &&
+                     ((a->options ^ b->options) & (OPTION_HALO | OPTION_SPARE)) == 0 &&
                      (a->splits > 1) == (b->splits > 1) && merged_splits(a) == merged_splits(b);
     if (!same_kind)
         return 1;

@@ -54,21 +54,3 @@ CKD_DEVICE ring_t open_ring(char *memory, const head_t (&heads)[2], int readers,
     let_next_launch_start();
     return ring;
 }
-
-// Each warp hands a stage back to every block that loads into it.
-struct releaser_t {
-    u32_t empty_barriers;
-    bool takes_part;
-
-    // A block that shares no operand can still be in a cluster, where it has `own_rank`.
-    CKD_DEVICE releaser_t(const ring_t &ring, int shares, int own_rank = 0)
-        : takes_part(lane_id() < cluster_size(shares)) {
-        empty_barriers = hopper::address_in_block(ring.barriers + 8 * MAX_STAGES,
-                                                  shares == SHARES_NOTHING ? own_rank : lane_id() % 2);
-    }
-
-    // A negative stage is none.
-    CKD_DEVICE void release(int stage) const {
-        hopper::barrier_arrive_if(takes_part && stage >= 0, empty_barriers + 8 * stage);
-    }
-};

@@ -103,7 +103,7 @@ struct multiplier_t {
 CKD_DEVICE void compute_tiles(const pixels_params_t &params, ring_t ring, int team) {
     const u32_t base = ptx::shared_address(shared_memory());
     multiplier_t multiplier{
-        params, ring, releaser_t(ring, params.shares),
+        params, ring, releaser_t(ring, cluster_size(params.shares)),
         base + params.filter_offset + (CKD_ROW_TEAMS > 1 ? team * blocks * filter_box_bytes : 0),
         base + params.image_offset + (CKD_COLUMN_TEAMS > 1 ? team * columns * row_bytes : 0)};
     storer_t storer{stage_t{params, team, thread_id() % WARPGROUP_THREADS}};

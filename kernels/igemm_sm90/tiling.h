@@ -22,8 +22,9 @@ enum {
     OPTION_MERGE_4 = 8,
     OPTION_MERGE_8 = 16,
     /* These only change how memory is met. */
-    OPTION_EARLY = 32, /* the start of the images is asked for at once */
-    OPTION_DROP = 64,  /* the cache evicts what was loaded first */
+    OPTION_EARLY = 32,  /* the start of the images is asked for at once */
+    OPTION_DROP = 64,   /* the cache evicts what was loaded first */
+    OPTION_SPARE = 128, /* the last split is short, for multiprocessors that the others leave idle */
 };
 
 /* The splits that a cluster adds up in its shared memory. */
@@ -32,6 +33,10 @@ static inline int merged_splits(const tiling_t *tiling) {
            : tiling->options & OPTION_MERGE_4 ? 4
            : tiling->options & OPTION_MERGE_2 ? 2
                                               : 1;
+}
+
+static inline int full_splits(const tiling_t *tiling) {
+    return tiling->splits - ((tiling->options & OPTION_SPARE) != 0);
 }
 
 static inline int tile_rows(const tiling_t *tiling) {

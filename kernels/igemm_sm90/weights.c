@@ -15,6 +15,7 @@ enum {
     MAX_HALO = 32,
     GROUP_BYTES = 16,
     RUN = 4,
+    LEAST_SPARE_STEPS = 4,
     MOST_MERGED_SUMS = 128,
     SLICES_SHARED_BYTES = 11 << 10 /* for two blocks of the next launch */
 };
@@ -34,7 +35,8 @@ typedef struct {
 
 /* What follows from it. */
 typedef struct {
-    int64_t channel_panels, panel_count, row_tiles, column_tiles, blocks;
+    int64_t channel_panels, panel_count, row_tiles, column_tiles;
+    int64_t jobs, blocks, blocks_with_one_job, spare_steps;
     int x_panels, x_panel_pitch, stage_pitch, stages;
 } layout_t;
 
@@ -105,6 +107,40 @@ static int panels_per_team(const product_t *product, const tiling_t *tiling) {
     return product->span > 1 ? 1 : (int)divide_up(tiling->columns, BLOCK_CHANNELS);
 }
 
+static double storing_clocks(const tiling_t *tiling) {
+    double sums = tile_rows(tiling) * tile_columns(tiling);
+    return sums / 10 + (merged_splits(tiling) > 1 ? 270 + sums / 6 : 0);
+}
+
+static double multiplying_clocks(const tiling_t *tiling) {
+    return STEP_PIXELS / 16.0 * tiling->blocks * tiling->row_teams * tiling->column_teams *
+           wgmma_clocks(tiling->columns);
+}
+
+/* Gives the blocks equal work, as nearly as may be. A merging cluster uses up its ring, and so has one job.
+ */
+static bool share_jobs(const product_t *product, const tiling_t *tiling, layout_t *layout) {
+    int64_t cluster = tiling->shares == SHARES_NOTHING ? 1 : 2, splits = full_splits(tiling);
+    bool has_spare = splits < tiling->splits;
+    layout->blocks_with_one_job = merged_splits(tiling) > 1 ? layout->jobs
+                                  : has_spare               ? layout->jobs / tiling->splits * splits
+                                                            : 0;
+    layout->blocks = layout->blocks_with_one_job;
+    layout->spare_steps = 0;
+    int64_t left = (layout->jobs - layout->blocks) / cluster,
+            seats = (product->target->processors - layout->blocks) / cluster;
+    if (left == 0 || seats <= 0)
+        return left == 0;
+    int64_t rounds = divide_up(left, seats);
+    layout->blocks += divide_up(left, rounds) * cluster;
+    if (!has_spare)
+        return true;
+    int64_t lost_steps =
+        (int64_t)((double)(rounds - 1) * storing_clocks(tiling) / multiplying_clocks(tiling));
+    layout->spare_steps = (product->step_count - splits * lost_steps) / (splits * rounds + 1);
+    return layout->spare_steps >= LEAST_SPARE_STEPS;
+}
+
 static bool layout_of(const product_t *product, const tiling_t *tiling, layout_t *layout) {
     int team_panels = panels_per_team(product, tiling);
     layout->x_panels = tiling->column_teams * team_panels;
@@ -115,7 +151,7 @@ static bool layout_of(const product_t *product, const tiling_t *tiling, layout_t
     layout->panel_count = product->panel_count / product->channel_panels * layout->channel_panels;
     layout->row_tiles = divide_up(product->dw[AXIS_N], tile_rows(tiling));
     layout->column_tiles = divide_up(layout->panel_count, layout->x_panels);
-    layout->blocks = layout->row_tiles * layout->column_tiles * product->dw[AXIS_G] * tiling->splits;
+    layout->jobs = layout->row_tiles * layout->column_tiles * product->dw[AXIS_G] * tiling->splits;
     layout->x_panel_pitch = (int)round_up(product->x_pixels, 8) * PANEL_ROW_BYTES;
     layout->stage_pitch =
         tile_rows(tiling) / BLOCK_CHANNELS * PANEL_BYTES + layout->x_panels * layout->x_panel_pitch;
@@ -129,7 +165,7 @@ static bool layout_of(const product_t *product, const tiling_t *tiling, layout_t
             return false;
         *paired /= 2;
     }
-    return layout->stages >= 3 && layout->blocks < INT_MAX;
+    return layout->stages >= 3 && layout->jobs < INT_MAX / 2 && share_jobs(product, tiling, layout);
 }
 
 /* Clusters of four or more leave some multiprocessors over: an H100 holds 120 of their blocks, not 132. */
@@ -158,24 +194,20 @@ static double step_clocks(const product_t *product, const tiling_t *tiling, cons
                           double active) {
     const double l2_rate = merged_splits(tiling) > 1 ? 5350 : 9300, block_rate = 72,
                  latency = 2200; /* bytes and clocks */
-    double products = STEP_PIXELS / 16.0 * tiling->blocks * tiling->row_teams * tiling->column_teams;
-    double multiplying = products * wgmma_clocks(tiling->columns);
     double loading =
         fmax(loaded_bytes(product, tiling, layout) * active / l2_rate, layout->stage_pitch / block_rate);
-    return fmax(fmax(multiplying, loading), latency / (layout->stages - 1));
+    return fmax(fmax(multiplying_clocks(tiling), loading), latency / (layout->stages - 1));
 }
 
 static double cost_of(const product_t *product, const tiling_t *tiling, const layout_t *layout) {
-    double active =
-               (double)smaller_of(layout->blocks, usable_processors(product->target, merged_splits(tiling))),
-           waves = ceil((double)layout->blocks / active);
-    double sums = tile_rows(tiling) * tile_columns(tiling);
-    double storing = sums / 10 + (merged_splits(tiling) > 1 ? 270 + sums / 6 : 0);
-    double steps = ceil((double)product->step_count / tiling->splits);
-    double clocks =
-        waves * (steps * step_clocks(product, tiling, layout, active) + storing) + (waves - 1) * 2400;
+    int merged = merged_splits(tiling);
+    double active = (double)smaller_of(layout->blocks, usable_processors(product->target, merged));
+    double jobs = layout->spare_steps > 0 ? active : (double)layout->jobs, waves = ceil(jobs / active);
+    double steps = ceil((double)(product->step_count - layout->spare_steps) / full_splits(tiling));
+    double clocks = waves * (steps * step_clocks(product, tiling, layout, active) + storing_clocks(tiling)) +
+                    (waves - 1) * (merged > 1 ? 2400 : 600);
     /* A last wave that is not full leaves memory idle too. */
-    double bytes = product->bytes * waves * active / (double)layout->blocks;
+    double bytes = product->bytes * waves * active / jobs;
     return product->copy_cost + launch_cost(clocks, active, bytes, product->target) +
            (tiling->shares != SHARES_NOTHING ? 0.3 : 0) +
            (has_slices(product->problem, tiling)
@@ -211,11 +243,14 @@ static void offer_splits(const product_t *product, tiling_t tiling, offers_t *of
     for (int i = -1; i < 4; i++) {
         int64_t wanted =
             i < 0 ? merged
-                  : usable_processors(product->target, (int)merged) * quarter_waves[i] / 4 / layout.blocks;
+                  : usable_processors(product->target, (int)merged) * quarter_waves[i] / 4 / layout.jobs;
         int64_t splits = smaller_of(wanted, larger_of(product->step_count / 2, 1)) / merged * merged;
         if (splits > previous)
             offer(product, tiling, previous = splits, offers);
     }
+    tiling.options |= OPTION_SPARE;
+    if (merged == 1 && layout.jobs < product->target->processors)
+        offer(product, tiling, product->target->processors / layout.jobs + 1, offers);
 }
 
 static void offer_merges(const product_t *product, const tiling_t *tiling, offers_t *offers) {
@@ -288,9 +323,12 @@ static void fill_params(weights_params_t *params, const product_t *product, cons
     params->row_tiles = make_divisor(layout->row_tiles);
     params->column_tiles = make_divisor(layout->column_tiles);
     params->groups = make_divisor(product->dw[AXIS_G]);
-    params->splits = tiling->splits;
-    params->least_steps = (int)(product->step_count / tiling->splits);
-    params->longer_splits = (int)(product->step_count % tiling->splits);
+    params->splits = full_splits(tiling);
+    params->spare_steps = (int)layout->spare_steps;
+    params->least_steps = (int)((product->step_count - layout->spare_steps) / params->splits);
+    params->longer_splits = (int)((product->step_count - layout->spare_steps) % params->splits);
+    params->jobs = (int)layout->jobs;
+    params->blocks_with_one_job = (int)layout->blocks_with_one_job;
     params->plane_steps = make_divisor(divide_up(plane_pixels(&product->x), STEP_PIXELS));
     params->shares = tiling->shares;
     params->channel_panels = make_divisor(layout->channel_panels);
@@ -330,6 +368,7 @@ void weights_plan(const tiling_t *tiling, const problem_t *problem, const target
                 !product.has_planes);
     launch_define(launch, "CKD_HAS_PLANES", product.has_planes);
     launch_define(launch, "CKD_SPAN", product.span);
+    launch_define(launch, "CKD_IS_PERSISTENT", layout.jobs > layout.blocks || layout.spare_steps > 0);
     launch_define(launch, "CKD_MERGED", merged_splits(tiling));
     params->policy = cache_policy(tiling->options & OPTION_DROP);
     launch_define(launch, "CKD_WHOLE_RUNS", has_slices(problem, tiling) || product.dw[AXIS_C] % RUN == 0);

@@ -23,25 +23,38 @@ constexpr int merged = CKD_MERGED;
 constexpr int run_count = blocks * columns / 8;
 using run_t = pack_t<float, 4>;
 
-// The splits take steps in turns, so that together they sweep through memory once.
+// A job is one split of one tile. The splits take steps in turns, so that together they sweep through memory
+// once; but a spare split has the last steps to itself.
 struct tile_t {
-    int group, row, panel, slice, first_step, step_count;
+    int group, row, panel, slice, first_step, step_count, step_stride;
 };
 
-CKD_DEVICE tile_t own_tile(const weights_params_t &params) {
+CKD_DEVICE tile_t tile_of(const weights_params_t &params, int job) {
     tile_t tile;
-    int work = cluster_id(params.shares) / merged;
+    int work = (job >> (params.shares != SHARES_NOTHING)) / merged;
     const int row_tile = peel(work, params.row_tiles), column_tile = peel(work, params.column_tiles);
     tile.group = peel(work, params.groups);
     tile.slice = work;
-    const int split = work * merged + block_id() % merged;
+    const int split = work * merged + job % merged;
     tile.row = (params.shares == SHARES_COLUMNS ? 2 * row_tile + rank_in_cluster() : row_tile) * dy_panels *
                BLOCK_CHANNELS;
     tile.panel =
         (params.shares == SHARES_ROWS ? 2 * column_tile + rank_in_cluster() : column_tile) * x_panels;
-    tile.first_step = split;
-    tile.step_count = params.least_steps + (split < params.longer_splits);
+    const bool is_spare = CKD_IS_PERSISTENT && split == params.splits;
+    tile.first_step = is_spare ? params.splits * params.least_steps + params.longer_splits : split;
+    tile.step_count = is_spare ? params.spare_steps : params.least_steps + (split < params.longer_splits);
+    tile.step_stride = is_spare ? 1 : params.splits;
     return tile;
+}
+
+// The next tile's operands arrive while a block stores its sums.
+template <typename Work> CKD_DEVICE void for_own_tiles(const weights_params_t &params, Work work) {
+    int job = block_id();
+    CKD_NO_UNROLL
+    do {
+        work(tile_of(params, job));
+        job += grid_size() - params.blocks_with_one_job;
+    } while (CKD_IS_PERSISTENT && block_id() >= params.blocks_with_one_job && job < params.jobs);
 }
 
 struct panel_t {
@@ -59,16 +72,18 @@ CKD_DEVICE panel_t panel_of(const weights_params_t &params, int index) {
     return panel;
 }
 
-// Four threads load, each every second panel of one operand. Panels of x past the end wrap round to real
-// ones, whose products are then not stored.
-template <bool LoadsX> CKD_DEVICE void load_panels(const weights_params_t &params, ring_t ring, int first) {
+// What one of four threads does: it loads every second panel of one operand.
+struct duty_t {
+    int first;
+    bool shared, loads, expects;
+};
+
+// Panels of x past the end wrap round to real ones, whose products are then not stored.
+template <bool LoadsX>
+CKD_DEVICE void load_tile(const weights_params_t &params, const tile_t &tile, const duty_t &duty,
+                          ring_t &ring) {
     constexpr int panels = LoadsX ? x_panels : dy_panels, most = (panels + 1) / 2;
-    const bool shared = params.shares == (LoadsX ? SHARES_COLUMNS : SHARES_ROWS);
-    const bool loads = first < panels && (!shared || first == rank_in_cluster()),
-               expects = !LoadsX && first == 0;
-    if (!loads && !expects)
-        return;
-    const tile_t tile = own_tile(params);
+    const auto [first, shared, loads, expects] = duty;
     const walk_t &walk = LoadsX ? params.x_walk : params.dy_walk;
     const int pitch = LoadsX ? params.x_panel_pitch : PANEL_BYTES;
     const u32_t base =
@@ -84,7 +99,7 @@ template <bool LoadsX> CKD_DEVICE void load_panels(const weights_params_t &param
             offsets[i][axis] = LoadsX ? panel.tap[axis] * params.dilation[axis] : 0;
     }
     CKD_NO_UNROLL
-    for (int step = tile.first_step, left = tile.step_count; left > 0; left--, step += params.splits) {
+    for (int step = tile.first_step, left = tile.step_count; left > 0; left--, step += tile.step_stride) {
         int image = step;
         const int in_plane = has_planes ? peel(image, params.plane_steps) * STEP_PIXELS : 0;
         const hopper::pixel_t pixel = walk_to(walk, step * STEP_PIXELS);
@@ -105,6 +120,17 @@ template <bool LoadsX> CKD_DEVICE void load_panels(const weights_params_t &param
             hopper::barrier_expect(ring.full(), dy_panels * PANEL_BYTES + x_panels * params.x_panel_bytes);
         ring.advance(params.stages);
     }
+}
+
+template <bool LoadsX> CKD_DEVICE void load_panels(const weights_params_t &params, ring_t ring, int first) {
+    const bool shared = params.shares == (LoadsX ? SHARES_COLUMNS : SHARES_ROWS);
+    const bool loads = first < (LoadsX ? x_panels : dy_panels) && (!shared || first == rank_in_cluster()),
+               expects = !LoadsX && first == 0;
+    if (!loads && !expects)
+        return;
+    for_own_tiles(params, [&](const tile_t &tile) {
+        load_tile<LoadsX>(params, tile, {first, shared, loads, expects}, ring);
+    });
     if (expects && params.shares != SHARES_NOTHING)
         ring.wait_until_all_empty(params.stages);
 }
@@ -200,15 +226,14 @@ CKD_DEVICE void store_sums(const weights_params_t &params, const tile_t &tile, i
     }
 }
 
-CKD_DEVICE void compute_tile(const weights_params_t &params, ring_t ring, int team) {
-    const tile_t tile = own_tile(params);
+CKD_DEVICE void compute_tile(const weights_params_t &params, const tile_t &tile, ring_t &ring, int team) {
     const int first_block = team % CKD_ROW_TEAMS * blocks, first_panel = team / CKD_ROW_TEAMS * team_panels;
     const u32_t base = ptx::shared_address(shared_memory());
     const u64_t dy = hopper::describe<PANEL_ROW_BYTES>(base + first_block * PANEL_BYTES);
     const u64_t x =
         hopper::describe<PANEL_ROW_BYTES>(base + dy_panels * PANEL_BYTES + first_panel * params.x_panel_pitch,
                                           span > 1 ? params.dilation[2] * PANEL_ROW_BYTES : PANEL_BYTES);
-    const releaser_t releaser(ring, params.shares, block_id() % merged);
+    const releaser_t releaser(ring, cluster_size(params.shares), block_id() % merged);
     hopper::sums_t sums[blocks]{};
     hopper::settle(sums);
     int in_use = -1;
@@ -253,7 +278,7 @@ convolve_weights(CKD_PARAMS(with_aligned_maps_t<weights_params_t>) params) {
     }
     char *barriers = shared_memory() + params.stages.value * params.stage_pitch;
     fetch_params(params.heads, barriers);
-    const ring_t ring = open_ring<4 * teams + 4>(barriers, params.heads, teams, params.shares);
+    ring_t ring = open_ring<4 * teams + 4>(barriers, params.heads, teams, params.shares);
     const int team = warpgroup_id();
     if (team == teams) {
         if constexpr (moves_registers)
@@ -268,6 +293,6 @@ convolve_weights(CKD_PARAMS(with_aligned_maps_t<weights_params_t>) params) {
     } else {
         if constexpr (moves_registers)
             hopper::grow_registers<224>();
-        compute_tile(params, ring, team);
+        for_own_tiles(params, [&](const tile_t &tile) { compute_tile(params, tile, ring, team); });
     }
 }

@@ -18,6 +18,8 @@ typedef struct {
     divisor_t row_tiles, column_tiles, groups;
     int splits, shares;
     int least_steps, longer_splits; /* so many splits have one step more */
+    int spare_steps;                /* of a further split, which follows those */
+    int jobs, blocks_with_one_job;  /* the other blocks share the other jobs */
 
     divisor_t channel_panels, taps[3]; /* x's panels are numbered by these, channels first */
     int panel_count, dilation[3];

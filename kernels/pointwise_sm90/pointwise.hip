@@ -93,10 +93,7 @@ CKD_DEVICE void load_tiles(const pointwise_params_t &params, const share_t &shar
 
 CKD_DEVICE void multiply_tile(const pointwise_params_t &params, ring_t &ring, int team,
                               hopper::sums_t (&sums)[blocks]) {
-    const u32_t empty_barriers = hopper::address_in_block(ring_t{ring.barriers}.empty(), 0);
-    const auto release = [&](int stage) {
-        hopper::barrier_arrive_if(lane_id() == 0 && stage >= 0, empty_barriers + 8 * stage);
-    };
+    const releaser_t releaser(ring, 1);
     int in_use = -1;
     CKD_NO_UNROLL
     for (int step = 0; step < params.depth_steps; step++) {
@@ -116,13 +113,13 @@ CKD_DEVICE void multiply_tile(const pointwise_params_t &params, ring_t &ring, in
         }
         hopper::commit_products();
         hopper::wait_for_products<1>();
-        release(in_use);
+        releaser.release(in_use);
         in_use = ring.stage;
         ring.advance(params.stages);
     }
     hopper::wait_for_products<0>();
     hopper::settle(sums);
-    release(in_use);
+    releaser.release(in_use);
 }
 
 // The D tensors have one element for each channel. A thread's neighbouring columns share an entry.

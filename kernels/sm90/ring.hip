@@ -72,3 +72,20 @@ struct ring_t {
             wait_until_empty();
     }
 };
+
+// Each warp hands a stage back to the `loaders` blocks, one or two, that load into it.
+struct releaser_t {
+    u32_t empty_barriers;
+    bool takes_part;
+
+    // A block that loads for itself alone can still be in a cluster, where it has `own_rank`.
+    CKD_DEVICE releaser_t(const ring_t &ring, int loaders, int own_rank = 0)
+        : empty_barriers(hopper::address_in_block(ring_t{ring.barriers}.empty(),
+                                                  loaders == 1 ? own_rank : lane_id() % 2)),
+          takes_part(lane_id() < loaders) {}
+
+    // A negative stage is none.
+    CKD_DEVICE void release(int stage) const {
+        hopper::barrier_arrive_if(takes_part && stage >= 0, empty_barriers + 8 * stage);
+    }
+};
