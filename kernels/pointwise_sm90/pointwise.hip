@@ -1,5 +1,5 @@
 // A pointwise layer as a plain matrix product. Such layers are brief or bound by memory, so this kernel has
-// few instructions before its first load, and no barrier between its warps after that. The result's
+// few instructions before its first load, and mostly no barrier between its warps after that. The result's
 // contiguous axis is wgmma's columns: channels, or the pixels of a channels-first image.
 #include "kernels/common/epilogue.hip"
 #include "kernels/pointwise_sm90/params.h"
@@ -8,37 +8,41 @@
 // Each of `teams` warpgroups has `blocks` x 64 rows.
 constexpr int blocks = CKD_BLOCKS, teams = CKD_TEAMS, rows = 64 * blocks * teams, columns = CKD_COLUMNS;
 constexpr int row_bytes = CKD_ROW_BYTES, depth = row_bytes / 2, warps = 4 * teams;
+constexpr int result_panels = (columns + PANEL_WIDTH - 1) / PANEL_WIDTH;
 constexpr bool has_planes = CKD_HAS_PLANES;
 constexpr int tile_pixels = has_planes ? columns : rows, tile_channels = has_planes ? rows : columns;
 
-// One stage of an operand. If `Transposed`, its lines lie side by side in panels, with a row for each depth.
-template <int Lines, bool Transposed> struct operand_t {
-    static constexpr int panels = (Lines + PANEL_WIDTH - 1) / PANEL_WIDTH,
-                         panel_bytes = depth * PANEL_ROW_BYTES;
-    static constexpr int bytes = Transposed ? panels * panel_bytes : Lines * row_bytes;
+// One stage of an operand. If it is transposed, its lines lie side by side in panels of `Width`, with a row
+// for each depth; otherwise `Width` is 0.
+template <int Lines, int Width> struct operand_t {
+    static constexpr bool transposed = Width > 0;
+    static constexpr int panels = transposed ? (Lines - 1) / larger(Width, 1) + 1 : 1;
+    static constexpr int panel_row_bytes = transposed ? 2 * Width : row_bytes;
+    static constexpr int panel_bytes = (transposed ? depth : Lines) * panel_row_bytes,
+                         bytes = panels * panel_bytes;
     static constexpr int pitch = (bytes + 1023) / 1024 * 1024;
 
     static CKD_DEVICE void load(hopper::landing_t landing, const encoded_map_t &map, int line, int along,
                                 int image) {
         CKD_UNROLL
-        for (int panel = 0; panel < (Transposed ? panels : 1); panel++, landing.address += panel_bytes)
-            hopper::load_box(landing, map, Transposed ? line + panel * PANEL_WIDTH : along,
-                             Transposed ? along : line, image);
+        for (int panel = 0; panel < panels; panel++, landing.address += panel_bytes)
+            hopper::load_box(landing, map, transposed ? line + panel * Width : along,
+                             transposed ? along : line, image);
     }
 
     static CKD_DEVICE u64_t describe(u32_t address) {
-        return Transposed ? hopper::describe<PANEL_ROW_BYTES>(address, panel_bytes)
-                          : hopper::describe<row_bytes>(address);
+        return transposed ? hopper::describe<panel_row_bytes>(address, panel_bytes)
+                          : hopper::describe<panel_row_bytes>(address);
     }
 
-    // A slice is one wgmma's depth.
+    // A block is 64 lines, and a slice is one wgmma's depth.
     static CKD_DEVICE constexpr int offset_of(int block, int slice) {
-        return block * panel_bytes + slice * (Transposed ? 16 * PANEL_ROW_BYTES : 32);
+        return block * 64 * row_bytes + slice * (transposed ? 16 * panel_row_bytes : 32);
     }
 };
 
-using image_t = operand_t<tile_pixels, has_planes>;
-using filter_t = operand_t<tile_channels, CKD_TRANSPOSED_FILTER>;
+using image_t = operand_t<tile_pixels, has_planes ? PANEL_WIDTH : 0>;
+using filter_t = operand_t<tile_channels, CKD_FILTER_PANEL_WIDTH>;
 using rows_t = choose_t<has_planes, filter_t, image_t>;
 using columns_t = choose_t<has_planes, image_t, filter_t>;
 
@@ -165,7 +169,7 @@ CKD_DEVICE void send_box(const pointwise_params_t &params, u32_t box, int channe
 }
 
 // A lane sums two channels of each panel, reading the results back as they were rounded.
-using channel_sums_t = epilogue::reduction_t<2>[columns_t::panels];
+using channel_sums_t = epilogue::reduction_t<2>[result_panels];
 
 CKD_DEVICE char *own_box(int warp, int index) {
     return shared_memory() + BOXES_OFFSET + (warp * WARP_BOXES + index) * BOX_BYTES;
@@ -191,10 +195,10 @@ CKD_DEVICE void publish_sums(const pointwise_params_t &params, int first_channel
     };
     wave_barrier();
     CKD_UNROLL
-    for (int i = 0; i < columns_t::panels; i++)
+    for (int i = 0; i < result_panels; i++)
         *place(warp, i) = {{sums[i].sum[0], sums[i].sum[1], sums[i].sum_sq[0], sums[i].sum_sq[1]}};
     hopper::meet(1, 32 * warps);
-    if (warp >= columns_t::panels)
+    if (warp >= result_panels)
         return;
     epilogue::reduction_t<2> total{};
     CKD_UNROLL
@@ -219,9 +223,11 @@ CKD_DEVICE void compute_tiles(const pointwise_params_t &params, const share_t &s
     for (int tile = share.first_tile; tile < share.end_tile; tile += params.round_step) {
         hopper::sums_t sums[blocks];
         multiply_tile(params, ring, warp / 4, sums);
+        if (params.boxes_overlay_ring)
+            hopper::meet(1, 32 * warps);
         CKD_UNROLL
-        for (int index = 0; index < blocks * columns_t::panels; index++) {
-            const int block = index / columns_t::panels, column = index % columns_t::panels * PANEL_WIDTH;
+        for (int index = 0; index < blocks * result_panels; index++) {
+            const int block = index / result_panels, column = index % result_panels * PANEL_WIDTH;
             const int row = (warp / 4 * blocks + block) * 64 + warp % 4 * WARP_ROWS;
             const char *const staged = own_box(warp, boxes_sent++ % WARP_BOXES);
             const u32_t box = ptx::shared_address(staged);

@@ -38,7 +38,7 @@ typedef struct {
 typedef struct {
     int tile_pixels, tile_channels, image_bytes, filter_bytes, stages;
     int64_t channel_tiles, plane_tiles, pixel_tiles, depth_steps, units, rounds;
-    bool is_resident;
+    bool is_resident, boxes_overlay_ring;
     int filter_offset, image_offset, extras_offset;
 } layout_t;
 
@@ -106,9 +106,14 @@ static bool registers_hold(const product_t *product, const tiling_t *tiling, int
            512;
 }
 
-static int operand_bytes(const product_t *product, int lines, bool transposed) {
-    return (int)round_up((transposed ? round_up(lines, PANEL_WIDTH) : lines) * product->row_bytes,
-                         SWIZZLE_PERIOD);
+/* 0 unless the filter is transposed. Narrow panels waste less of a stage. */
+static int filter_panel_width(const product_t *product, const layout_t *layout) {
+    bool is_narrow = (layout->tile_channels - 1) % PANEL_WIDTH < PANEL_WIDTH / 2;
+    return !product->transposes_filter ? 0 : is_narrow ? PANEL_WIDTH / 2 : PANEL_WIDTH;
+}
+
+static int operand_bytes(const product_t *product, int lines, int panel_width) {
+    return (int)round_up(round_up(lines, larger_of(panel_width, 1)) * product->row_bytes, SWIZZLE_PERIOD);
 }
 
 static bool divide_work(const product_t *product, const tiling_t *tiling, layout_t *layout) {
@@ -134,19 +139,24 @@ static bool layout_of(const product_t *product, const tiling_t *tiling, layout_t
                          .tile_channels = product->has_planes ? tile_rows(tiling) : tiling->columns};
     if (!divide_work(product, tiling, layout) || !registers_hold(product, tiling, tiling->sharers))
         return false;
-    layout->image_bytes = operand_bytes(product, layout->tile_pixels, product->has_planes);
-    layout->filter_bytes = operand_bytes(product, layout->tile_channels, product->transposes_filter);
-    layout->filter_offset = BOXES_OFFSET + tiling->teams * 4 * WARP_BOXES * BOX_BYTES;
+    layout->image_bytes = operand_bytes(product, layout->tile_pixels, product->has_planes ? PANEL_WIDTH : 0);
+    layout->filter_bytes = operand_bytes(product, layout->tile_channels, filter_panel_width(product, layout));
+    int box_bytes = tiling->teams * 4 * WARP_BOXES * BOX_BYTES,
+        stage_bytes = layout->image_bytes + layout->filter_bytes;
     int64_t room = (product->target->shared_bytes + RESERVED_SHARED_BYTES) / tiling->sharers -
-                   RESERVED_SHARED_BYTES - layout->filter_offset -
+                   RESERVED_SHARED_BYTES - BOXES_OFFSET - box_bytes -
                    layout->tile_channels * product->channel_extra_bytes;
     int64_t steps = layout->rounds * layout->depth_steps, least = smaller_of(steps, LEAST_STAGES);
+    int64_t most = smaller_of(steps, layout->image_bytes > 8192 ? ENOUGH_STAGES : MAX_STAGES);
     int64_t beside_filter = (room - layout->depth_steps * layout->filter_bytes) / layout->image_bytes;
     layout->is_resident = layout->rounds > 1 && beside_filter >= least;
-    int64_t stages =
-        layout->is_resident ? beside_filter : room / (layout->image_bytes + layout->filter_bytes);
+    int64_t stages = layout->is_resident ? beside_filter : room / stage_bytes;
+    /* A brief layer is as quick as its loads in flight are many. */
+    layout->boxes_overlay_ring =
+        layout->rounds == 1 && stages < smaller_of((room + box_bytes) / stage_bytes, most);
     layout->stages =
-        (int)smaller_of(stages, smaller_of(steps, layout->image_bytes > 8192 ? ENOUGH_STAGES : MAX_STAGES));
+        (int)smaller_of(layout->boxes_overlay_ring ? (room + box_bytes) / stage_bytes : stages, most);
+    layout->filter_offset = BOXES_OFFSET + (layout->boxes_overlay_ring ? 0 : box_bytes);
     layout->image_offset =
         layout->filter_offset +
         layout->filter_bytes * (int)(layout->is_resident ? layout->depth_steps : layout->stages);
@@ -260,8 +270,8 @@ static tensor_map_t image_map(const product_t *product, const layout_t *layout) 
 static tensor_map_t filter_map(const product_t *product, const layout_t *layout) {
     const tensor_t *filter = product->filter;
     bool transposed = product->transposes_filter;
-    tensor_map_t map =
-        start_map(filter, filter->lengths[AXIS_C], transposed ? PANEL_ROW_BYTES : product->row_bytes);
+    tensor_map_t map = start_map(filter, filter->lengths[AXIS_C],
+                                 transposed ? 2 * filter_panel_width(product, layout) : product->row_bytes);
     add_dimension(&map, filter->lengths[AXIS_N], filter->strides[AXIS_N],
                   transposed ? product->row_bytes / 2 : layout->tile_channels);
     add_dimension(&map, 1, 0, 1);
@@ -293,6 +303,7 @@ static void fill_params(pointwise_params_t *params, const product_t *product, co
     params->channels = (int)product->channels;
     params->pixels = (int)product->plane_pixels;
     params->is_resident = layout->is_resident;
+    params->boxes_overlay_ring = layout->boxes_overlay_ring;
     params->filter_offset = layout->filter_offset;
     params->image_offset = layout->image_offset;
     params->extras_offset = layout->extras_offset;
@@ -314,7 +325,7 @@ static void plan(const instance_t *instance, const problem_t *problem, const tar
     launch_define(launch, "CKD_COLUMNS", tiling.columns);
     launch_define(launch, "CKD_ROW_BYTES", product.row_bytes);
     launch_define(launch, "CKD_HAS_PLANES", product.has_planes);
-    launch_define(launch, "CKD_TRANSPOSED_FILTER", product.transposes_filter);
+    launch_define(launch, "CKD_FILTER_PANEL_WIDTH", filter_panel_width(&product, &layout));
     launch_define(launch, "CKD_RESIDENT_BLOCKS", 1 + registers_hold(&product, &tiling, 2));
     print_wgmma(launch, tiling.columns, product.image->type, product.image->type,
                 product.has_planes && product.transposes_filter,

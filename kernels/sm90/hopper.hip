@@ -16,8 +16,9 @@ struct pixel_t {
     int image, at[3];
 };
 
-// A swizzled operand, in rows of RowBytes. `panel_pitch` parts the 64-element panels of a transposed one.
-// The swizzle is a function of the address, so an operand may start on any row. Add bytes / 16 to move it.
+// A swizzled operand, in rows of RowBytes. `panel_pitch` parts the panels, each a row wide, of a transposed
+// one. The swizzle is a function of the address, so an operand may start on any row. Add bytes / 16 to move
+// it.
 template <int RowBytes> CKD_DEVICE u64_t describe(u32_t address, u32_t panel_pitch = 16) {
     constexpr u64_t swizzle = RowBytes == 128 ? 1 : RowBytes == 64 ? 2 : 3;
     return swizzle << 62 | (u64_t)(8 * RowBytes / 16) << 32 |
