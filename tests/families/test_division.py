@@ -48,3 +48,29 @@ def test_quotients_beside_a_tie_round_to_the_right_byte(client, divisors):
     with np.errstate(all="ignore"):
         expected = np.rint(np.clip(np.nan_to_num(x / first / second), -128, 127))
     np.testing.assert_array_equal(client.read(args["y"], x.shape, np.int8), expected)
+
+
+@pytest.mark.parametrize("result", ["i8", "e4m3"])
+def test_a_lone_quotient_beside_a_tie_is_rounded_as_if_divided_step_by_step(client, result):
+    """Its neighbours are zeros, so that no doubt about them sends it the slow way."""
+    rng = np.random.default_rng(0)
+    ties = (
+        np.arange(16, 48) + 0.5 if result == "i8" else np.outer([0.5, 1, 4, 8], np.arange(17, 32, 2)).ravel()
+    )
+    steps = np.arange(-6, 7, dtype=np.int32)
+    x = np.zeros((ties.size * steps.size, 16), np.float32)
+    problem = {"op": "elementwise", "type": "f32", "batch": len(x), "in_channels": 16}
+    problem["tensors"] = {"y": {"type": result}}
+    args = {"x": client.alloc(x.nbytes), "y": client.alloc(x.size)}
+
+    def run(values, epilogue, **scalars):
+        client.write(args["x"], values)
+        client.call("run", problem=problem | {"epilogue": epilogue}, args=args | scalars, policy="never")
+        return client.read(args["y"], x.shape, np.uint8)
+
+    for divisors in (rng.uniform(0.5, 2, (20, 3)) * rng.choice([1, 1, -1], (20, 3))).astype(np.float32):
+        nearest = (ties * divisors.prod(dtype=np.float64)).astype(np.float32)
+        x[:, 5] = (nearest.view(np.int32)[:, None] + steps).view(np.float32).ravel()
+        scalars = {f"s{i}": float(divisor) for i, divisor in enumerate(divisors)}
+        expected = run(x / divisors[0] / divisors[1] / divisors[2], "acc")
+        np.testing.assert_array_equal(run(x, "acc/s0/s1/s2", **scalars), expected, str(divisors))

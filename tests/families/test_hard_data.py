@@ -1,6 +1,7 @@
 """Batchnorm and depthwise kernels on data that random inputs never hold."""
 
 import numpy as np
+import pytest
 
 CHANNELS = 8
 SIMULATED = "gfx942"
@@ -35,6 +36,32 @@ def test_training_in_place_is_precise_far_from_zero_and_beside_an_outlier(client
         )
         y = client.read(args["y"], x.shape, np.float32)
         np.testing.assert_allclose(y, (exact - exact.mean(0)) * inv_std, 5e-6, 5e-5, err_msg=name)
+
+
+@pytest.mark.parametrize("batch, height, width", [(45, 7, 7), (1, 9, 10)])
+def test_planes_that_share_a_run_keep_their_own_statistics(client, batch, height, width):
+    channels = 12
+    shape = (batch, channels, height * width)
+    means = np.resize([1000, -1000, 0], channels)[:, None]
+    x = np.random.default_rng(0).normal(means, 1, shape).astype(np.float32)
+    x[-1, 4, -1], x[0, 8, 0] = np.nan, np.inf
+    exact = x.astype(np.float64)
+    with np.errstate(invalid="ignore"):
+        centred = exact - exact.mean((0, 2), keepdims=True)
+        expected = centred / np.sqrt(exact.var((0, 2), keepdims=True) + 1e-5)
+    problem = {"op": "bn_train", "type": "f32", "layout": "nchw", "batch": batch, "in_channels": channels}
+    problem["input"] = [height, width]
+    args = {"scale": client.upload(np.ones(channels, np.float32))}
+    args["bias"] = client.upload(np.zeros(channels, np.float32))
+    args["x"] = args["y"] = client.alloc(x.nbytes)
+    names = [name for name in instances_of(client, problem, "batchnorm") if ",lanes=" not in name]
+    assert names
+    for name in names:
+        client.write(args["x"], x)
+        client.call("run", problem=problem, args=args, instance=name)
+        np.testing.assert_allclose(
+            client.read(args["y"], shape, np.float32), expected, 5e-6, 5e-5, True, name
+        )
 
 
 def test_an_infinity_reaches_only_the_taps_of_dw_that_meet_it(client):

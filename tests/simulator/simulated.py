@@ -17,15 +17,15 @@ def cases_of(family):
     return [line for line in lines if line.strip() and not line.startswith("#")]
 
 
-def verify(daemon, problem, family, *options):
-    """Checks a family's instances on each pass of a problem. Returns ck-tune's exit status and objects."""
+def verify(daemon, problem, prefix, *options):
+    """Checks the instances whose names start so, in each pass. Returns ck-tune's exit status and objects."""
     command = [
         BUILD / "bin/ck-tune",
         "--json",
         "--all",
         "--verify",
         "--instance",
-        f"{family}:",
+        prefix,
         *options,
         "-",
     ]

@@ -33,10 +33,28 @@ def simulated(request, tmp_path_factory):
 
 @pytest.mark.parametrize("simulated, family, problem", list(sample()), indirect=["simulated"])
 def test_instances_match_the_reference(simulated, family, problem):
-    status, results = verify(simulated, problem, family, *([] if FULL else ["--first", "1"]))
+    status, results = verify(simulated, problem, f"{family}:", *([] if FULL else ["--first", "1"]))
     assert status == 0 and results, (results, simulated.log)
     for result in results:
         assert result["verified"] and result["instance"].startswith(f"{family}:")
+
+
+FILTER_GRADIENT = "convfp16 --layout NHWC -n 6 -c 64 -H 20 -W 19 -k 136 -y 1 -x 3 -q 1 -F 4"
+DEEP_POINTWISE = "convfp16 --layout NHWC -n 2 -c 160 -H 9 -W 13 -k 712 -y 1 -x 1 -F 2"
+
+
+@pytest.mark.parametrize("simulated", ["sm_90"], indirect=True)
+@pytest.mark.parametrize(
+    "problem, instance",
+    [
+        pytest.param(FILTER_GRADIENT, "igemm_sm90:192x64x64,3x1,split=1+1", id="a spare split"),
+        pytest.param(FILTER_GRADIENT, "igemm_sm90:64x192x64,1x3,split=2", id="two tiles a block"),
+        pytest.param(DEEP_POINTWISE, "pointwise_sm90:128x80x64", id="results staged over the ring"),
+    ],
+)
+def test_schedules_that_are_seldom_the_most_promising(simulated, problem, instance):
+    status, (result,) = verify(simulated, problem, instance, "--first", "1")
+    assert status == 0 and result["verified"] and result["instance"] == instance, (result, simulated.log)
 
 
 def test_every_family_has_cases():

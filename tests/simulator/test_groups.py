@@ -13,7 +13,7 @@ def run(start_daemon, tmp_path):
     def run(target, direction, operand, values, result):
         np.save(tmp_path / f"{operand}.npy", values)
         options = ["--first", "1", "--pass", direction, "--load", tmp_path, "--dump", tmp_path / "out"]
-        status, results = verify(start_daemon(simulate=target), PROBLEM, "grouped", *options)
+        status, results = verify(start_daemon(simulate=target), PROBLEM, "grouped:", *options)
         assert status == 0, results
         return np.load(tmp_path / "out" / f"{result}.npy")
 

@@ -26,7 +26,7 @@ exec {COMPILER} "$@"
         environment = {"CKD_SIMULATOR_COMPILER": str(compiler)}
         daemon = start_daemon("--cache", tmp_path / "cache", simulate=target, env=environment)
         daemon.expects_restarts = True
-        status, results = verify(daemon, PROBLEM, "igemm", "--first", "1")
+        status, results = verify(daemon, PROBLEM, "igemm:", "--first", "1")
         assert (tmp_path / "planted").exists(), "the sources no longer have the text to replace"
         return status, results, daemon.log
 

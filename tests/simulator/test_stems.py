@@ -26,7 +26,7 @@ def test_infinity_reaches_only_what_depends_on_it(
         values[index] = np.inf
     np.save(tmp_path / f"{operand}.npy", values)
     options = ["--first", "1", "--pass", direction, "--load", tmp_path, "--dump", tmp_path / "out"]
-    status, results = verify(start_daemon(simulate="sm_80"), PROBLEM, "stem", *options)
+    status, results = verify(start_daemon(simulate="sm_80"), PROBLEM, "stem:", *options)
     assert status == 0, results
     got = np.load(tmp_path / "out" / f"{result}.npy")
     expected = np.zeros(got.shape, bool)
