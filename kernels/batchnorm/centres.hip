@@ -47,10 +47,11 @@ CKD_DEVICE channels_t find_centres(const params_t &params, index_t slice, const 
         return own_entries(params, table_centre);
     } else if constexpr (measures) {
         return guess_mean(params, column);
+    } else {
+        channels_t means;
+        CKD_UNROLL
+        for (int c = 0; c < column_channels; c++)
+            means[c] = saved_mean(params, {column.index, c});
+        return means;
     }
-    channels_t means;
-    CKD_UNROLL
-    for (int c = 0; c < column_channels; c++)
-        means[c] = saved_mean(params, {column.index, c});
-    return means;
 }

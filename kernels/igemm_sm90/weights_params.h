@@ -15,7 +15,8 @@ typedef struct {
     divisor_t plane_steps;
 
     /* A cluster takes two row tiles or two column tiles as one. */
-    divisor_t row_tiles, column_tiles, groups;
+    divisor_t inner_tiles, outer_tiles, groups;
+    int rows_are_inner; /* so that neighbouring blocks have the same columns */
     int splits, shares;
     int least_steps, longer_splits; /* so many splits have one step more */
     int spare_steps;                /* of a further split, which follows those */

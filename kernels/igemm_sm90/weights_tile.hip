@@ -25,7 +25,9 @@ struct tile_t {
 CKD_DEVICE tile_t tile_of(const weights_params_t &params, int job) {
     tile_t tile;
     int work = (job >> (params.shares != SHARES_NOTHING)) / merged;
-    const int row_tile = peel(work, params.row_tiles), column_tile = peel(work, params.column_tiles);
+    const int inner = peel(work, params.inner_tiles), outer = peel(work, params.outer_tiles);
+    const int row_tile = params.rows_are_inner ? inner : outer,
+              column_tile = params.rows_are_inner ? outer : inner;
     tile.group = peel(work, params.groups);
     tile.slice = work;
     const int split = work * merged + job % merged;

@@ -18,8 +18,7 @@ typedef struct {
     /* A block takes up to `rounds` tiles of pixels: number unit * unit_step, and then every round_step-th. */
     int pixel_tiles, rounds, unit_step, round_step;
     int depth_steps, channels, pixels;
-    int is_resident;        /* the filter is loaded once */
-    int boxes_overlay_ring; /* which a block with one tile has finished with by then */
+    int is_resident; /* the filter is loaded once */
     int filter_offset, image_offset, extras_offset;
     unsigned long long policy; /* for the image */
     epilogue_params_t epilogue;

@@ -1,5 +1,5 @@
 // A pointwise layer as a plain matrix product. Such layers are brief or bound by memory, so this kernel has
-// few instructions before its first load, and mostly no barrier between its warps after that. The result's
+// few instructions before its first load, and no barrier between its warps after that. The result's
 // contiguous axis is wgmma's columns: channels, or the pixels of a channels-first image.
 #include "kernels/common/epilogue.hip"
 #include "kernels/pointwise_sm90/params.h"
@@ -223,8 +223,6 @@ CKD_DEVICE void compute_tiles(const pointwise_params_t &params, const share_t &s
     for (int tile = share.first_tile; tile < share.end_tile; tile += params.round_step) {
         hopper::sums_t sums[blocks];
         multiply_tile(params, ring, warp / 4, sums);
-        if (params.boxes_overlay_ring)
-            hopper::meet(1, 32 * warps);
         CKD_UNROLL
         for (int index = 0; index < blocks * result_panels; index++) {
             const int block = index / result_panels, column = index % result_panels * PANEL_WIDTH;

@@ -38,7 +38,7 @@ typedef struct {
 typedef struct {
     int tile_pixels, tile_channels, image_bytes, filter_bytes, stages;
     int64_t channel_tiles, plane_tiles, pixel_tiles, depth_steps, units, rounds;
-    bool is_resident, boxes_overlay_ring;
+    bool is_resident;
     int filter_offset, image_offset, extras_offset;
 } layout_t;
 
@@ -141,22 +141,17 @@ static bool layout_of(const product_t *product, const tiling_t *tiling, layout_t
         return false;
     layout->image_bytes = operand_bytes(product, layout->tile_pixels, product->has_planes ? PANEL_WIDTH : 0);
     layout->filter_bytes = operand_bytes(product, layout->tile_channels, filter_panel_width(product, layout));
-    int box_bytes = tiling->teams * 4 * WARP_BOXES * BOX_BYTES,
-        stage_bytes = layout->image_bytes + layout->filter_bytes;
+    layout->filter_offset = BOXES_OFFSET + tiling->teams * 4 * WARP_BOXES * BOX_BYTES;
     int64_t room = (product->target->shared_bytes + RESERVED_SHARED_BYTES) / tiling->sharers -
-                   RESERVED_SHARED_BYTES - BOXES_OFFSET - box_bytes -
+                   RESERVED_SHARED_BYTES - layout->filter_offset -
                    layout->tile_channels * product->channel_extra_bytes;
     int64_t steps = layout->rounds * layout->depth_steps, least = smaller_of(steps, LEAST_STAGES);
-    int64_t most = smaller_of(steps, layout->image_bytes > 8192 ? ENOUGH_STAGES : MAX_STAGES);
     int64_t beside_filter = (room - layout->depth_steps * layout->filter_bytes) / layout->image_bytes;
     layout->is_resident = layout->rounds > 1 && beside_filter >= least;
-    int64_t stages = layout->is_resident ? beside_filter : room / stage_bytes;
-    /* A brief layer is as quick as its loads in flight are many. */
-    layout->boxes_overlay_ring =
-        layout->rounds == 1 && stages < smaller_of((room + box_bytes) / stage_bytes, most);
+    int64_t stages =
+        layout->is_resident ? beside_filter : room / (layout->image_bytes + layout->filter_bytes);
     layout->stages =
-        (int)smaller_of(layout->boxes_overlay_ring ? (room + box_bytes) / stage_bytes : stages, most);
-    layout->filter_offset = BOXES_OFFSET + (layout->boxes_overlay_ring ? 0 : box_bytes);
+        (int)smaller_of(stages, smaller_of(steps, layout->image_bytes > 8192 ? ENOUGH_STAGES : MAX_STAGES));
     layout->image_offset =
         layout->filter_offset +
         layout->filter_bytes * (int)(layout->is_resident ? layout->depth_steps : layout->stages);
@@ -303,7 +298,6 @@ static void fill_params(pointwise_params_t *params, const product_t *product, co
     params->channels = (int)product->channels;
     params->pixels = (int)product->plane_pixels;
     params->is_resident = layout->is_resident;
-    params->boxes_overlay_ring = layout->boxes_overlay_ring;
     params->filter_offset = layout->filter_offset;
     params->image_offset = layout->image_offset;
     params->extras_offset = layout->extras_offset;

@@ -40,7 +40,7 @@ def test_instances_match_the_reference(simulated, family, problem):
 
 
 FILTER_GRADIENT = "convfp16 --layout NHWC -n 6 -c 64 -H 20 -W 19 -k 136 -y 1 -x 3 -q 1 -F 4"
-DEEP_POINTWISE = "convfp16 --layout NHWC -n 2 -c 160 -H 9 -W 13 -k 712 -y 1 -x 1 -F 2"
+POINTWISE = "convfp16 --layout NHWC -n 2 -c 160 -H 9 -W 13 -k 200 -y 1 -x 1 -F 2"
 
 
 @pytest.mark.parametrize("simulated", ["sm_90"], indirect=True)
@@ -49,7 +49,7 @@ DEEP_POINTWISE = "convfp16 --layout NHWC -n 2 -c 160 -H 9 -W 13 -k 712 -y 1 -x 1
     [
         pytest.param(FILTER_GRADIENT, "igemm_sm90:192x64x64,3x1,split=1+1", id="a spare split"),
         pytest.param(FILTER_GRADIENT, "igemm_sm90:64x192x64,1x3,split=2", id="two tiles a block"),
-        pytest.param(DEEP_POINTWISE, "pointwise_sm90:128x80x64", id="results staged over the ring"),
+        pytest.param(POINTWISE, "pointwise_sm90:128x80x64", id="a filter in narrow panels"),
     ],
 )
 def test_schedules_that_are_seldom_the_most_promising(simulated, problem, instance):
