@@ -1,4 +1,4 @@
-"""The real compilers build every family for every target: with matrix instructions, and without spills."""
+"""The real compilers build every family for every target: with matrix instructions, no spills or warnings."""
 
 import os
 import re
@@ -65,7 +65,7 @@ def test_kernels_compile_well(target, family, cores, words, tmp_path):
     result = ckd_compile(*options, *([] if FULL else ["--first", 1]), "-", input=words)
     if "libnvrtc.so" in result.stderr:
         pytest.skip("NVRTC is not installed")
-    assert result.returncode == 0, result.stderr
+    assert result.returncode == 0 and "warning" not in result.stderr, result.stderr
     assert all(kernel["registers"] > 0 for kernel in result.kernels)
     spilling = {kernel["instance"] for kernel in result.kernels if kernel["spilled"]}
     assert not {name for name in spilling if not name.startswith(MAY_SPILL.get(target, ()))}
