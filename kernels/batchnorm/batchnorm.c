@@ -35,7 +35,7 @@ static void offer_caching(const offers_t *offers, scheme_t scheme, int lanes, in
         snprintf(depth_text, sizeof depth_text, ",%s=%d", depth_names[scheme], depth);
     char slice_text[32];
     if (run)
-        snprintf(slice_text, sizeof slice_text, "planes=%dx%d", lanes * run / offers->matrix->plane, run);
+        snprintf(slice_text, sizeof slice_text, "planes=%dx%d", slice_planes(offers->matrix, lanes), run);
     else
         snprintf(slice_text, sizeof slice_text, "lanes=%d", lanes);
     instance_add(offers->list, &batchnorm_family, choices, "%s,%s,threads=%d%s%s", names[scheme], slice_text,
@@ -143,7 +143,7 @@ static double estimate(const instance_t *instance, const problem_t *problem, con
         bytes *= fmax(sqrt(burst_bytes / (schedule.lanes * matrix.run * size_of(&matrix, SLOT_X))), 1);
     /* Short runs keep few bytes in flight, and so do threads that have no column. */
     bytes *= 0.8 + 0.2 * MAX_ALIGNMENT / (matrix.run * size_of(&matrix, SLOT_X));
-    bytes *= sqrt((double)schedule.threads / (schedule.threads - schedule.threads % schedule.lanes));
+    bytes *= sqrt((double)schedule.threads / (schedule.block_rows * schedule.lanes));
     double busy = fmin(2.0 * (double)(schedule.teams * schedule.parts) / target->processors, 1);
     return launch_us + (double)divide_up(schedule.slices, schedule.teams) * meeting_us[schedule.scheme] +
            bytes / (busy * target->bytes_per_us);

@@ -115,9 +115,9 @@ void batchnorm_plan(const instance_t *instance, const problem_t *problem, const 
 
     batchnorm_params_t *params = launch->params;
     params->lanes = make_divisor(schedule.lanes);
-    params->channels_in_slice = matrix.plane ? schedule.lanes * matrix.run / matrix.plane : 0;
+    params->channels_in_slice = slice_planes(&matrix, schedule.lanes);
     params->lane_shift = __builtin_ctz(table_lanes(&matrix, schedule.lanes));
-    params->block_rows = schedule.threads / schedule.lanes;
+    params->block_rows = schedule.block_rows;
     params->slices = schedule.slices;
     params->teams = make_divisor(schedule.teams);
     params->parts = (int)schedule.parts;

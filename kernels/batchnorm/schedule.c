@@ -38,7 +38,8 @@ schedule_t batchnorm_schedule(const int *choices, const matrix_t *matrix, const 
         .scheme = choices[CHOICE_SCHEME], .lanes = choices[CHOICE_LANES], .threads = choices[CHOICE_THREADS]};
     int depth = choices[CHOICE_DEPTH],
         channel_bytes = table_lanes(matrix, schedule.lanes) * matrix->column_channels * real_size(matrix);
-    int64_t block_steps = divide_up(matrix->rows, schedule.threads / schedule.lanes);
+    schedule.block_rows = schedule.threads / schedule.lanes;
+    int64_t block_steps = divide_up(matrix->rows, schedule.block_rows);
     schedule.teams = schedule.slices = divide_up(matrix->columns, schedule.lanes);
     schedule.shared_bytes =
         (schedule.scheme == CLUSTER ? BATCHNORM_CLUSTER_TABLES : BATCHNORM_TABLES) * channel_bytes;

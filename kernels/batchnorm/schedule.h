@@ -20,7 +20,7 @@ enum { NARROW_THREADS = 128, NARROW_BLOCKS = 6, NARROW_BATCH = 8 };
 
 typedef struct {
     scheme_t scheme;
-    int lanes, threads, batch, blocks_per_processor;
+    int lanes, threads, block_rows, batch, blocks_per_processor;
     int64_t slices, teams, parts, steps, kept_steps;
     int64_t shared_bytes;
 } schedule_t;
@@ -49,6 +49,11 @@ static inline int channel_sums(const problem_t *problem) {
 /* How many columns' worth of channels a slice has. */
 static inline int table_lanes(const matrix_t *matrix, int lanes) {
     return matrix->plane ? 1 : lanes;
+}
+
+/* 0 unless runs straddle planes. */
+static inline int slice_planes(const matrix_t *matrix, int lanes) {
+    return matrix->plane ? lanes * matrix->run / matrix->plane : 0;
 }
 
 matrix_t batchnorm_matrix(const instance_t *instance, const problem_t *problem);

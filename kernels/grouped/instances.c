@@ -122,10 +122,8 @@ static void list_instances(const problem_t *problem, const target_t *target, ins
     const int64_t height = shape.windows[ALONG_H].positions;
     /* The filter's gradient only reads, and does best with many small tiles in flight. */
     const bool correlates = shape.op == OP_BWD_WEIGHT;
-    const int most_stages = target->vendor != VENDOR_NVIDIA ? 2
-                            : correlates                    ? 6
-                                                            : 4,
-              most_offers = correlates ? 16 : 12;
+    const int most_offers = correlates ? 16 : 12, deepest = correlates ? 6 : 4;
+    const int most_stages = target->vendor == VENDOR_NVIDIA ? deepest : 2;
     choices_t choices = {0};
     for (choices.rows = 1; choices.rows <= shape.most_rows; choices.rows++) {
         if (choices.rows > 1 && divide_up(height, choices.rows) == divide_up(height, choices.rows - 1))

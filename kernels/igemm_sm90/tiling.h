@@ -21,10 +21,10 @@ enum {
     OPTION_MERGE_2 = 4,
     OPTION_MERGE_4 = 8,
     OPTION_MERGE_8 = 16,
-    /* These only change how memory is met. */
-    OPTION_EARLY = 32,  /* the start of the images is asked for at once */
-    OPTION_DROP = 64,   /* the cache evicts what was loaded first */
     OPTION_SPARE = 128, /* the last split is short, for multiprocessors that the others leave idle */
+    /* These only change how memory is met. */
+    OPTION_EARLY = 32, /* the start of the images is asked for at once */
+    OPTION_DROP = 64,  /* the cache evicts what was loaded first */
 };
 
 /* The splits that a cluster adds up in its shared memory. */

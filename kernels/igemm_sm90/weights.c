@@ -7,8 +7,7 @@ static void fill_params(weights_params_t *params, const product_t *product, cons
     params->dy_walk = window_walk(&product->dy_window, &product->dy);
     params->x_walk = window_walk(&product->x_window, &product->x);
     /* Blocks that read the same part of the larger operand should be neighbours: it is worth up to 40%. */
-    int64_t taps = product->dw[AXIS_D] * product->dw[AXIS_H] * product->dw[AXIS_W];
-    params->rows_are_inner = tensor_elements(&product->dy) / taps <= tensor_elements(&product->x);
+    params->rows_are_inner = tensor_elements(&product->dy) / product->taps <= tensor_elements(&product->x);
     params->inner_tiles = make_divisor(params->rows_are_inner ? layout->row_tiles : layout->column_tiles);
     params->outer_tiles = make_divisor(params->rows_are_inner ? layout->column_tiles : layout->row_tiles);
     params->groups = make_divisor(product->dw[AXIS_G]);

@@ -38,9 +38,9 @@ bool weights_product(const problem_t *problem, const target_t *target, bool halo
     if ((halo && !add_halo(product)) || !window_fits(&product->x_window, &product->x) ||
         !window_fits(&product->dy_window, &product->dy))
         return false;
-    int64_t taps = product->dw[AXIS_D] * product->dw[AXIS_H] * product->dw[AXIS_W];
+    product->taps = product->dw[AXIS_D] * product->dw[AXIS_H] * product->dw[AXIS_W];
     product->channel_panels = divide_up(product->dw[AXIS_C], BLOCK_CHANNELS);
-    product->panel_count = product->channel_panels * taps / product->span;
+    product->panel_count = product->channel_panels * product->taps / product->span;
     product->step_count = product->has_planes
                               ? product->x.lengths[AXIS_N] * divide_up(plane_pixels(&product->x), STEP_PIXELS)
                               : divide_up(window_points(&product->x_window, &product->x), STEP_PIXELS);
@@ -54,7 +54,7 @@ bool weights_product(const problem_t *problem, const target_t *target, bool halo
         }
     }
     double read = (double)product->step_count * STEP_PIXELS * 2 *
-                  (double)(taps * product->dw[AXIS_G] * product->dw[AXIS_C]);
+                  (double)(product->taps * product->dw[AXIS_G] * product->dw[AXIS_C]);
     product->bytes = fmin(read, (double)tensor_extent(&product->x)) + (double)tensor_extent(&product->dy);
     return tensor_elements(&problem->tensors[SLOT_DW]) < INT_MAX;
 }

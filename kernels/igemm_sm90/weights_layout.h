@@ -18,7 +18,7 @@ typedef struct {
     window_t dy_window, x_window;
     bool has_planes;
     int span, x_pixels;
-    int64_t channel_panels, panel_count, step_count, copied_bytes;
+    int64_t taps, channel_panels, panel_count, step_count, copied_bytes;
     double copy_cost, bytes;
 } product_t;
 
