@@ -5,8 +5,8 @@
 #include "kernels/catalog.h"
 
 /* Of the cheapest instance's cost. The families' models disagree, so each family's first is given more room.
- */
-static const double promising_ratio = 1.5, family_ratio = 2;
+ * Without --shortlist there is a second chance, and so the first cut is closer. */
+static const double favourite_ratio = 1.25, promising_ratio = 1.5, family_ratio = 2;
 
 static bool has_kernel(const recipe_t *recipe, const launch_t *launch) {
     for (int i = 0; i < recipe->launch_count; i++)
@@ -33,24 +33,37 @@ static bool is_first_of_family(const instance_list_t *list, int index) {
     return true;
 }
 
+static bool tries_everything(const question_t *question) {
+    return question->options.retune || question->options.survey != SURVEY_NONE;
+}
+
+bool shortlist_is_final(const question_t *question) {
+    return question->services->shortlist > 0 && !tries_everything(question);
+}
+
 bool *shortlist_choose(const question_t *question, const instance_list_t *list) {
     const problem_t *problem = &question->problem;
-    int length = question->options.retune ? 0 : question->services->shortlist, count = 0;
     bool *listed = memset(new_zeroed(list->count, sizeof *listed), true, list->count * sizeof *listed);
-    if (length == 0)
+    if (tries_everything(question))
         return listed;
+    int length = question->services->shortlist, count = 0;
     recipe_t *chosen = new_zeroed(list->count, sizeof *chosen);
     double least = instance_cost(list->items, problem, question->target);
+    int64_t least_workspace = INT64_MAX;
     bool all_cooperative = true;
     for (int i = 0; i < list->count; i++) {
         recipe_t recipe = instance_plan(&list->items[i], problem, question->target);
         double cost = instance_cost(&list->items[i], problem, question->target);
-        bool cooperative = recipe_is_cooperative(&recipe);
+        bool cooperative = recipe_is_cooperative(&recipe), first = is_first_of_family(list, i);
         bool is_free = needs_no_other_kernel(&recipe, chosen, count);
-        listed[i] = is_free || (count < length && cost <= promising_ratio * least) ||
-                    (is_first_of_family(list, i) && cost <= family_ratio * least) ||
-                    (all_cooperative && !cooperative);
+        bool promising = length > 0 ? (count < length && cost <= promising_ratio * least) ||
+                                          (first && cost <= family_ratio * least)
+                                    : cost <= favourite_ratio * least || first ||
+                                          (!cooperative && recipe.workspace_bytes < least_workspace);
+        listed[i] = is_free || promising || (all_cooperative && !cooperative);
         all_cooperative &= cooperative;
+        if (!cooperative)
+            least_workspace = smaller_of(least_workspace, recipe.workspace_bytes);
         if (listed[i] && !is_free)
             chosen[count++] = recipe;
         else

@@ -5,8 +5,10 @@
 
 #include "daemon/tuner/question.h"
 
-/* A flag for each instance, all set unless the daemon has a --shortlist that applies. The caller frees them.
- */
+/* A flag for each instance that a tuning starts with. The caller frees them. */
 bool *shortlist_choose(const question_t *question, const instance_list_t *list);
+
+/* Under --shortlist the others get no second chance, and the record is stale. */
+bool shortlist_is_final(const question_t *question);
 
 #endif

@@ -1,5 +1,6 @@
-/* Every instance gets a glance; those near the best are measured; the closest are measured again in turns;
- * and the few that will be ranked are checked. If one of them is wrong, the others get another chance. */
+/* Every promising instance gets a glance; those near the best are measured; the closest are measured again in
+ * turns; and the few that will be ranked are checked. If one of them is wrong, the others get another chance.
+ */
 #include "daemon/tuner/tuning.h"
 
 #include <math.h>
@@ -17,7 +18,7 @@ enum { MOST_FINALISTS = 4, FINAL_ROUNDS = 5, FASTEST_RANKS = 5, MOST_MEASURES = 
 
 /* A glance errs by what launching takes, and by what the cache happened to hold. */
 static const double contender_ratio = 1.2, contender_microseconds = 8;
-static const double finalist_ratio = 1.05, disturbed_ratio = 1.1;
+static const double finalist_ratio = 1.05, disturbed_ratio = 1.1, second_chance_ratio = 1.1;
 /* Cost models are rough, so they rule out only what would also be slow to try. */
 static const double hopeless_ratio = 16, hopeless_microseconds = 5000;
 
@@ -111,7 +112,7 @@ static void enter_candidates(contest_t *contest, const instance_list_t *list) {
         candidate->recipe = instance_plan(&candidate->instance, &question->problem, question->target);
         candidate->workspace_bytes = candidate->recipe.workspace_bytes;
         candidate->shortlisted = listed[i];
-        contest->narrowed |= !listed[i];
+        contest->narrowed |= !listed[i] && shortlist_is_final(question);
         candidate->cooperative = recipe_is_cooperative(&candidate->recipe);
         candidate->watch = (stopwatch_t){.rig = &contest->rig, .instance = candidate->instance.name};
         least = smaller_of(least, candidate->workspace_bytes);
@@ -255,6 +256,40 @@ static void measure_contenders(contest_t *contest) {
     }
 }
 
+static void prefetch(const contest_t *contest) {
+    EACH_CANDIDATE(candidate, contest) {
+        if (candidate->shortlisted && !candidate->watch.program &&
+            (!candidate->immodest || is_survey(contest)))
+            builder_prefetch(contest->question->services->builder, &candidate->recipe, true);
+    }
+}
+
+/* Its cost, corrected by the timing in its family that did best against the model. Zero if there is none. */
+static double hoped_microseconds(const contest_t *contest, const candidate_t *candidate) {
+    double correction = INFINITY;
+    EACH_CANDIDATE(timed, contest) {
+        if (can_win(timed) && timed->instance.family == candidate->instance.family)
+            correction = fmin(correction, timed->microseconds / timed->estimate);
+    }
+    return isinf(correction) ? 0 : correction * candidate->estimate;
+}
+
+/* One family's model may be gloomy beside another's. True if the timings have brought anyone back. */
+static bool give_second_chances(contest_t *contest) {
+    const candidate_t *best = leader(contest);
+    if (!best || contest->out_of_time || shortlist_is_final(contest->question))
+        return false;
+    bool any = false;
+    EACH_CANDIDATE(candidate, contest) {
+        if (!candidate->shortlisted && !is_hopeless(candidate, best) &&
+            hoped_microseconds(contest, candidate) <= second_chance_ratio * best->microseconds)
+            any = candidate->shortlisted = true;
+    }
+    if (any)
+        prefetch(contest);
+    return any;
+}
+
 static int compare_times(const void *left, const void *right) {
     double a = *(const double *)left, b = *(const double *)right;
     return (a > b) - (a < b);
@@ -336,8 +371,10 @@ static void compete(contest_t *contest) {
     candidate_t *ranks[TUNING_MAX_RANKS];
     int count;
     do {
-        glance_at_all(contest);
-        measure_contenders(contest);
+        do {
+            glance_at_all(contest);
+            measure_contenders(contest);
+        } while (give_second_chances(contest));
         hold_final(contest);
         count = choose_ranks(contest, ranks);
     } while (!check_all(contest, ranks, count) && !is_abandoned(contest));
@@ -440,13 +477,6 @@ static void store(contest_t *contest) {
         tuning_db_status_t status;
         tuning_db_status(contest->question->services->db, &status);
         NOTE_ADD(tuning->note, "not stored: %s", status.trouble);
-    }
-}
-
-static void prefetch(const contest_t *contest) {
-    EACH_CANDIDATE(candidate, contest) {
-        if (candidate->shortlisted && (!candidate->immodest || is_survey(contest)))
-            builder_prefetch(contest->question->services->builder, &candidate->recipe, true);
     }
 }
 

@@ -211,3 +211,11 @@ def test_a_shortlist_compiles_less_and_leaves_the_rest_to_a_later_daemon(start_d
     assert daemon.connect().plan(problem)["source"] == "db"
     status = daemon.status()
     assert status["tunings_background"] + status["tunings_total"] == 1
+
+
+@needs_simulator
+def test_a_tuning_that_passes_over_unlikely_instances_is_not_stale(start_daemon):
+    client = start_daemon(simulate="gfx942").connect()
+    problem = layer(64, in_channels=64, out_channels=64, groups=64, filter=[3])
+    reply = client.plan(problem)
+    assert 0 < reply["tried"] < len(instances(client, problem)) and reply["stored"] and not reply["stale"]
