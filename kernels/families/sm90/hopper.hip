@@ -30,10 +30,12 @@ CKD_DEVICE u64_t advanced(u64_t operand, u32_t bytes) {
     return (operand & ~0xFFFFFFFFull) | ((u32_t)operand + bytes / 16);
 }
 
+#ifdef CKD_WGMMA
 // A warpgroup's 64 x CKD_COLUMNS accumulators. Element 4j + 2h + e of a thread is in row
 // 16 warp + 8h + lane / 4, and column 8j + 2 (lane % 4) + e.
 using acc_t = CKD_ACC_T;
 using accumulators_t = acc_t[CKD_COLUMNS / 2];
+#endif
 
 #ifdef CKD_SIMULATOR
 #include <tests/simulator/compiler/hopper.hip>
@@ -167,8 +169,20 @@ CKD_DEVICE void tma_store(const encoded_map_t &map, u32_t address, int a, int b,
                  : "memory");
 }
 
+CKD_DEVICE void tma_store(const encoded_map_t &map, u32_t address, int a, int b, int c, int d, int e) {
+    asm volatile("cp.async.bulk.tensor.5d.global.shared::cta.bulk_group [%0, {%2, %3, %4, %5, %6}], [%1];\n"
+                 "cp.async.bulk.commit_group;" ::"l"(&map),
+                 "r"(address), "r"(a), "r"(b), "r"(c), "r"(d), "r"(e)
+                 : "memory");
+}
+
 template <int Pending> CKD_DEVICE void tma_store_wait() {
     asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(Pending) : "memory");
+}
+
+// Waits until they have not only been read, but written, so that ordinary stores may overwrite them.
+CKD_DEVICE void tma_store_complete() {
+    asm volatile("cp.async.bulk.wait_group 0;\nfence.proxy.async;" ::: "memory");
 }
 
 // Each digit of `picks` names one of the eight bytes.
@@ -190,6 +204,7 @@ CKD_DEVICE void stmatrix_trans(u32_t address, const u32_t (&r)[4]) {
                  : "memory");
 }
 
+#ifdef CKD_WGMMA
 CKD_DEVICE void wgmma(accumulators_t &acc, u64_t rows, u64_t columns, bool adds) {
     asm volatile(CKD_WGMMA : CKD_WGMMA_ACC(acc) : "l"(rows), "l"(columns), "r"((int)adds));
 }
@@ -212,6 +227,7 @@ template <int MTiles> CKD_DEVICE void fence_accumulators(accumulators_t (&acc)[M
     for (int m_tile = 0; m_tile < MTiles; m_tile++)
         asm volatile("" : CKD_WGMMA_ACC(acc[m_tile])::"memory");
 }
+#endif
 
 #endif
 

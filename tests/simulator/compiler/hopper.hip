@@ -79,8 +79,17 @@ inline void tma_store(const encoded_map_t &map, u32_t address, int a, int b, int
     simulator_tensor_store(&map, address, 3, coordinates);
 }
 
+inline void tma_store(const encoded_map_t &map, u32_t address, int a, int b, int c, int d, int e) {
+    const int coordinates[] = {a, b, c, d, e};
+    simulator_tensor_store(&map, address, 5, coordinates);
+}
+
 template <int Pending> void tma_store_wait() {
     simulator_tensor_store_wait(Pending);
+}
+
+inline void tma_store_complete() {
+    simulator_tensor_store_wait(0);
 }
 
 inline u32_t pick_bytes(u32_t low, u32_t high, u32_t picks) {
@@ -96,6 +105,8 @@ inline void stmatrix(u32_t address, const u32_t (&r)[4]) {
 inline void stmatrix_trans(u32_t address, const u32_t (&r)[4]) {
     simulator_store_matrices(address, r, true);
 }
+
+#ifdef CKD_WGMMA
 inline void wgmma(accumulators_t &acc, u64_t rows, u64_t columns, bool adds) {
     simulator_wgmma(CKD_WGMMA, acc, rows, columns, adds);
 }
@@ -107,3 +118,4 @@ template <int Pending> void wgmma_wait() {
     simulator_wgmma_wait(Pending);
 }
 template <int MTiles> void fence_accumulators(accumulators_t (&)[MTiles]) {}
+#endif
