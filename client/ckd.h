@@ -315,6 +315,8 @@ typedef struct {
     /* CKD_NORM and CKD_NORM_BWD, which also take `groups`. */
     bool per_pixel; /* each pixel is normalised over its channels, as in layer norm */
     bool rms;       /* the mean is taken to be 0 */
+
+    bool dither; /* CKD_BN_BWD and CKD_NORM_BWD: rounding dx to bf16 leaves its sums unbiased */
 } ckd_problem_t;
 
 /* The entry for any slot, be it in `tensors` or in `later_tensors`. */

@@ -192,6 +192,8 @@ static bounds_t expected(const channel_t *channel, const sample_t *sample) {
         bounds = dy_bounds(channel, read_element(reference, SLOT_DY, sample->at), sample->at);
     } else {
         measured_t measured = sample->slot == SLOT_Y ? forward(channel, sample->at) : output(channel, sample);
+        if (sample->slot == SLOT_DX && reference->problem->dither)
+            measured = dithered(measured);
         bounds = bounds_around(measured.value, measured.error);
     }
     if (sample->slot == SLOT_Y)

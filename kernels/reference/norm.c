@@ -243,6 +243,8 @@ static void compute_sample(const void *context, int64_t index) {
     const problem_t *problem = job->reference->problem;
     sample_t *sample = &job->samples[index];
     measured_t measured = output(job, sample);
+    if (sample->slot == SLOT_DX && problem->dither)
+        measured = dithered(measured);
     bounds_t bounds = bounds_around(measured.value, measured.error);
     bounds.maybe_nan |= slot_is_vector(sample->slot) && isinf(measured.value);
     if (sample->slot == SLOT_Y)

@@ -4,6 +4,8 @@
 
 #include <math.h>
 
+#include "kernels/common/dither_params.h"
+
 typedef struct {
     double value, error;
 } measured_t;
@@ -32,6 +34,11 @@ static inline measured_t standardise(double x, measured_t mean, measured_t inv_s
 
 static inline measured_t scale_and_shift(measured_t normal, double scale, double bias, double roundoff) {
     return (measured_t){scale * normal.value + bias, fabs(scale) * normal.error + 4 * roundoff * fabs(bias)};
+}
+
+/* Times any of the factors that `dither` may take. */
+static inline measured_t dithered(measured_t dx) {
+    return (measured_t){dx.value, dx.error + DITHER_REACH * (fabs(dx.value) + dx.error)};
 }
 
 #endif

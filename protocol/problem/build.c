@@ -104,6 +104,7 @@ static bool build(const description_t *described, bool mirrored, problem_t *to, 
     if (!parse_expressions(&draft, &named) || !operations[to->op]->build(&draft) ||
         !add_other_tensors(&draft, named))
         return false;
+    to->dither &= to->tensors[SLOT_DX].type == DTYPE_BF16;
     /* Both operands are integers, or neither is. */
     for (int index = 0; index < PROBLEM_EXPRESSIONS; index++)
         mark_integers(to, (expr_t *)problem_expression(to, index, false).expr, first_operand(to->op));

@@ -36,7 +36,8 @@
     F(CENTRED, centred, FLAG, 0, 1, 0, KEPT)                                                                 \
     F(PER_IMAGE, per_image, FLAG, 0, 1, 0, KEPT)                                                             \
     F(PER_PIXEL, per_pixel, FLAG, 0, 1, 0, KEPT)                                                             \
-    F(RMS, rms, FLAG, 0, 1, 0, KEPT)
+    F(RMS, rms, FLAG, 0, 1, 0, KEPT)                                                                         \
+    F(DITHER, dither, FLAG, 0, 1, 0, KEPT)
 
 #define FIELD_ENUMERATOR(id, ...) FIELD_##id,
 typedef enum { FIELD_LIST(FIELD_ENUMERATOR) FIELD_COUNT } field_t;

@@ -101,6 +101,8 @@ typedef struct {
     bool per_pixel;      /* and so has each pixel, rather than each image */
     bool rms;            /* the mean is taken to be 0 */
 
+    bool dither; /* a norm's dx, in bf16, is dithered before it is rounded */
+
     expr_t epilogue; /* of acc, d0 to d7: gives y, dx or dw. Not in bn_bwd. */
     expr_t reduced;  /* of the same: what amax, sum and sum_sq reduce. No nodes: the result as stored. */
     /* Of an operand and its extras. In a convolution the value is rounded to the operand's type; bn_bwd, the

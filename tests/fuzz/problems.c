@@ -78,6 +78,7 @@ static void draw_problem(ckd_problem_t *p) {
         p->groups = number();
         p->per_pixel = flags & 16;
         p->rms = flags & 32;
+        p->dither = flags & 64;
     }
     p->with = byte() % 32;
     const char **texts[] = {&p->epilogue, &p->reduce, &p->x_expr, &p->w_expr, &p->dy_expr};

@@ -118,7 +118,7 @@ class CProblem(ctypes.Structure):
         *((name, c_int64 * 3) for name in ("output", "spacing")),
         ("sampling", c_int),
         ("reflect", c_bool),
-        *((name, c_bool) for name in ("per_pixel", "rms")),
+        *((name, c_bool) for name in ("per_pixel", "rms", "dither")),
     ]
 
 

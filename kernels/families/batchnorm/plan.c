@@ -53,6 +53,7 @@ static void plan_fusions(launch_t *launch, const matrix_t *matrix, const recipe_
     batchnorm_params_t *params = launch->params;
     const problem_t *problem = &matrix->problem;
     launch_define_type(launch, "CKD_GRADIENT_T", batchnorm_gradient_type(problem));
+    launch_define(launch, "CKD_DITHERS", problem->dither);
     launch_define(launch, "CKD_HAS_MASK", problem_has(problem, SLOT_MASK));
     launch_define(launch, "CKD_HAS_DRESIDUAL", problem_has(problem, SLOT_DRESIDUAL));
     launch_define(launch, "CKD_RECOMPUTES", expr_names(&problem->dy_expr, SLOT_Y));

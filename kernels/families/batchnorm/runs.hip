@@ -1,4 +1,5 @@
 // Loading runs, and turning them into results. A gradient is an element of dy after its expression.
+#include "kernels/common/dither.hip"
 #include "kernels/families/batchnorm/matrix.hip"
 
 constexpr bool has_mask = CKD_HAS_MASK;             // forward writes it, and backward reads it
@@ -140,7 +141,7 @@ CKD_DEVICE void store_result(const params_t &params, const place_t &place, const
                              : by.affine(values[i], c);
     }
 #if CKD_BACKWARD
-    const auto results = convert<result_t>(values);
+    const auto results = round_gradients<result_t>(values, place.result.result);
 #else
     epilogue::reduction_t<run> unused{};
     const auto results = epilogue::evaluate(params.epilogue, values, extras.value(), unused);

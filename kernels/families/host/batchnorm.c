@@ -200,6 +200,7 @@ static void propagate(const batchnorm_t *norm, const task_t *task) {
             double explained = dbias[channel] + centred[i] * task->inv_std[channel] * dscale[channel];
             values[i] = task->scale[channel] * task->inv_std[channel] * (values[i] - explained / norm->count);
         }
+        run_dither(&norm->bound, &run, values);
         run_store(&norm->bound, SLOT_DX, &run, values);
     }
     store_if_wanted(norm, task, SLOT_DBIAS, dbias);

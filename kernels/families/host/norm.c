@@ -175,6 +175,7 @@ static void write_results(const void *params, int64_t task) {
         for (int i = 0; problem->op == OP_NORM_BWD && i < run.count; i++)
             elements.acc[i] = dx_of(&elements, i);
         evaluate_run(&norm->bound, &problem->epilogue, &run, elements.acc);
+        run_dither(&norm->bound, &run, elements.acc);
         run_store(&norm->bound, result_slot(problem->op), &run, elements.acc);
     }
 }

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "kernels/common/dither_params.h"
 #include "kernels/reference/element.h"
 
 launch_t *host_launch(recipe_t *recipe, host_kernel_t kernel, const void *params, size_t params_size,
@@ -136,4 +137,14 @@ void run_store(const bound_problem_t *bound, slot_t slot, const run_t *run, cons
     int64_t offset = offset_of(tensor->strides, run->at), stride = tensor->strides[run->axis];
     for (int i = 0; i < run->count; i++)
         element_store(tensor->type, bound->data[slot], offset + i * stride, values[i]);
+}
+
+void run_dither(const bound_problem_t *bound, const run_t *run, double *values) {
+    const int64_t *strides = bound->problem.tensors[SLOT_DX].strides;
+    for (int i = 0; bound->problem.dither && i < run->count; i++) {
+        uint32_t bits = DITHER_PHASE_BITS(offset_of(strides, run->at) + i * strides[run->axis]);
+        float phase;
+        memcpy(&phase, &bits, sizeof phase);
+        values[i] *= 1 + (2.0 * phase - 3) * DITHER_REACH;
+    }
 }

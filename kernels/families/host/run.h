@@ -45,6 +45,9 @@ void launch_over_runs(recipe_t *recipe, run_kernel_t kernel, const problem_t *pr
 void run_load(const bound_problem_t *bound, slot_t slot, const run_t *run, double *values);
 void run_store(const bound_problem_t *bound, slot_t slot, const run_t *run, const double *values);
 
+/* Changes a run of dx if the problem asks for `dither`. */
+void run_dither(const bound_problem_t *bound, const run_t *run, double *values);
+
 /* For the operands of a convolution, whose types all fit a float. */
 void load_floats(dtype_t type, const char *data, int64_t offset, int64_t stride, int count, float *values);
 

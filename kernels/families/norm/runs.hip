@@ -1,4 +1,5 @@
 // Loading runs of the data, and storing results. A run lies along the channels or along the pixels.
+#include "kernels/common/dither.hip"
 #include "kernels/common/epilogue.hip"
 #include "kernels/families/norm/vectors.hip"
 
@@ -84,7 +85,7 @@ CKD_DEVICE floats_t<run> gradients_of(const norm_data_t &data, const loaded_t &l
 CKD_DEVICE void store(const norm_data_t &data, const place_t &place, const loaded_t &loaded,
                       const floats_t<run> &values) {
 #if CKD_BACKWARD
-    const auto results = convert<epilogue::result_t>(values);
+    const auto results = round_gradients<epilogue::result_t>(values, place.result.result);
 #else
     epilogue::reduction_t<run> unused{};
     const auto results = epilogue::evaluate(data.epilogue, values, loaded.extras.value(), unused);

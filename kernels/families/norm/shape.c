@@ -162,6 +162,7 @@ void norm_bind_data(launch_t *launch, norm_data_t *data, const norm_shape_t *sha
     view_bind(launch, &data->x, &x);
     view_bind(launch, &data->dy, &dy);
     launch_define(launch, "CKD_RUN", shape->run);
+    launch_define(launch, "CKD_DITHERS", writes && problem->dither);
     launch_define_type(launch, "CKD_X_T", x.tensor.type);
     launch_define_type(launch, "CKD_DY_T", dy.tensor.type);
     launch_define(launch, "CKD_DY_WIDTH", tensor_vector_width(&dy.tensor, shape->run_axis));

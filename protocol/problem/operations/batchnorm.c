@@ -72,8 +72,8 @@ static double flops_per_output(const problem_t *problem) {
 
 /* clang-format off */
 #define BATCHNORM                                                                                            \
-    .fields = FIELD(PER_ACTIVATION) | FIELD(BIASED_VARIANCE) | FIELD(CENTRED), .operand = SLOT_X,            \
-    .input = SLOT_X, .build = build, .flops_per_output = flops_per_output
+    .fields = FIELD(PER_ACTIVATION) | FIELD(BIASED_VARIANCE) | FIELD(CENTRED) | FIELD(DITHER),               \
+    .operand = SLOT_X, .input = SLOT_X, .build = build, .flops_per_output = flops_per_output
 
 const operation_t bn_train_operation = {
     BATCHNORM, .expressions = TAKES(EPILOGUE), .output = SLOT_Y, .result = SLOT_Y, .in_place = SLOT(X),

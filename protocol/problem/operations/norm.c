@@ -64,8 +64,8 @@ static double flops_per_output(const problem_t *problem) {
 
 /* clang-format off */
 #define NORM                                                                                                 \
-    .fields = FIELD(GROUPS) | FIELD(PER_PIXEL) | FIELD(RMS), .operand = SLOT_X, .input = SLOT_X,             \
-    .build = build, .describe = describe, .flops_per_output = flops_per_output
+    .fields = FIELD(GROUPS) | FIELD(PER_PIXEL) | FIELD(RMS) | FIELD(DITHER), .operand = SLOT_X,              \
+    .input = SLOT_X, .build = build, .describe = describe, .flops_per_output = flops_per_output
 
 const operation_t norm_operation = {
     NORM, .expressions = TAKES(EPILOGUE), .output = SLOT_Y, .result = SLOT_Y, .in_place = SLOT(X),

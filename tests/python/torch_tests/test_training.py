@@ -117,6 +117,19 @@ def test_no_layer_has_a_pass_of_pytorchs(network, monkeypatch, graphs):
         assert left == ["_foreach_copy", "cat", "full", "le", "mul", "sum", "sum", "where"]
 
 
+@pytest.mark.parametrize("norm", [nn.BatchNorm1d, functools.partial(nn.InstanceNorm1d, affine=True)])
+def test_rounding_a_large_norms_gradient_keeps_its_sum(norm):
+    x = torch.tensor([1.0, -1.0]).repeat(1, WIDTH, 1 << 13).bfloat16().requires_grad_()
+    significands = torch.linspace(1, 2, 1 << 12).repeat(1, WIDTH, 1).bfloat16()
+    dy = torch.cat([significands, -significands], -1).repeat_interleave(2, -1)
+    dy[..., :16] += 1
+    model = nn.Sequential(nn.Conv1d(WIDTH, WIDTH, 1, bias=False, dtype=torch.bfloat16), norm(WIDTH))
+    nn.init.dirac_(model[0].weight)
+    eager, ours = (torch.autograd.grad(run(x), x, dy)[0].double().sum(-1) for run in (model, compiled(model)))
+    assert_ran(ckd.torch.report())
+    assert eager.min() > 12 and ours.abs().max() < 5
+
+
 def test_statistics_from_a_convolution_bear_a_large_mean(monkeypatch):
     monkeypatch.setattr(convolutions, "LEAST_SUMMED_BYTES", 0)
     model, x = build(lambda: nn.Sequential(nn.Conv2d(WIDTH, WIDTH, 1), nn.BatchNorm2d(WIDTH, momentum=1.0)))

@@ -8,7 +8,7 @@ import torch
 from torch._prims_common import suggest_memory_format
 
 from ckd._arrays import dense_strides
-from ckd.torch._plan import Plan, Value
+from ckd.torch._plan import Plan, Value, dithers
 from ckd.torch._report import Stays
 
 Vector = Value | None
@@ -96,7 +96,7 @@ class Layer:
         written = {"dx": dx} | {
             name: self.plan.new(self.channels, self.vector_type) for name in ("dscale", "dbias")
         }
-        self.plan.launch("bn_bwd", read, written)
+        self.plan.launch("bn_bwd", read, written, dither=dithers(math.prod(dx.shape) // dx.shape[1]))
         return list(written.values())
 
     def scale(self, dx: Value, dy: Value, weight: Vector, inv_std: Value) -> None:

@@ -55,6 +55,11 @@ def array_of(kind: Any, items: Sequence[Any]) -> Any:
     return (kind * len(items))(*items)
 
 
+def dithers(elements: int) -> bool:
+    """For a norm's gradient. The mean of fewer elements is large enough to survive rounding."""
+    return elements >= 1 << 14
+
+
 def address_of(tensor: torch.Tensor) -> int:
     """data_ptr() would end a lazy copy's sharing."""
     return int(torch._C._data_address(tensor) + tensor.storage_offset() * tensor.itemsize)

@@ -16,7 +16,7 @@ from ckd._library import Error
 from ckd.torch import _report
 from ckd.torch._loader import wait_for
 from ckd.torch._native import MODE_TF32
-from ckd.torch._plan import TYPES, Plan, Value
+from ckd.torch._plan import TYPES, Plan, Value, dithers
 from ckd.torch._report import Stays
 from ckd.torch._run import KINDS, Site, insert_run, task_of
 from ckd.torch.training import fallback
@@ -45,6 +45,8 @@ def write_launch(plan: Plan, step: Step, operands: Sequence[Value], sizes: Seque
     if step.op in CONVOLUTIONS and operands[0].dtype == torch.float32:
         uses_cudnn = plan.device.type == "cuda" and not torch.version.hip
         fields["tf32"] = bool(plan.tf32 & MODE_TF32 and uses_cudnn)
+    if step.op in ("bn_bwd", "norm_bwd"):
+        fields["dither"] = dithers(math.prod(read["x"].shape) // math.prod(read["mean"].shape))
     plan.launch(step.op, read, written, step.eps, **fields)
     return results
 
