@@ -96,6 +96,17 @@ CKD_DEVICE float larger_or_nan(float a, float b) {
     return a;
 }
 
+CKD_DEVICE float smaller_or_nan(float a, float b) {
+    asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+    return a;
+}
+
+// As a dot product. The compiler then cannot see a byte, which it would turn into a float at an eighth of the
+// full rate.
+CKD_DEVICE int signed_byte(u32_t word, int index) {
+    return __dp4a((int)word, 1 << 8 * index, 0);
+}
+
 CKD_DEVICE u32_t round_to_tf32(u32_t bits) {
     asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(__uint_as_float(bits)));
     return bits;

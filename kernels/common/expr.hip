@@ -24,6 +24,9 @@ CKD_DEVICE real_t subtract(real_t a, real_t b) {
 CKD_DEVICE real_t multiply(real_t a, real_t b) {
     return ::multiply(a, b);
 }
+CKD_DEVICE real_t fma(real_t a, real_t b, real_t c) {
+    return multiply_add(a, b, c);
+}
 CKD_DEVICE real_t divide(real_t a, real_t b) {
     return ::divide(a, b);
 }
@@ -103,9 +106,17 @@ CKD_DEVICE real_t select(real_t condition, real_t a, real_t b) {
 }
 
 CKD_DEVICE real_t min(real_t a, real_t b) {
+#if CKD_PTX >= 800
+    if constexpr (same_type<real_t, f32_t>)
+        return ptx::smaller_or_nan((f32_t)a, (f32_t)b);
+#endif
     return b != b ? b : smaller(a, b);
 }
 CKD_DEVICE real_t max(real_t a, real_t b) {
+#if CKD_PTX >= 800
+    if constexpr (same_type<real_t, f32_t>)
+        return ptx::larger_or_nan((f32_t)a, (f32_t)b);
+#endif
     return b != b ? b : larger(a, b);
 }
 CKD_DEVICE real_t clamp(real_t a, real_t low, real_t high) {
@@ -141,11 +152,7 @@ CKD_DEVICE real_t round(real_t a) {
 }
 
 CKD_DEVICE real_t relu(real_t a) {
-#if CKD_PTX >= 800
-    if constexpr (same_type<real_t, f32_t>)
-        return ptx::larger_or_nan((f32_t)a, 0.0f);
-#endif
-    return a < 0 ? 0 : a;
+    return expr::max(a, 0);
 }
 CKD_DEVICE real_t leaky_relu(real_t a, real_t slope) {
     return a < 0 ? ::multiply(a, slope) : a;

@@ -100,7 +100,7 @@ static double function_error(expr_kind_t kind, double argument, double result) {
 
 static void include_result(bounds_t *bounds, expr_kind_t kind, double a, double b, double c,
                            dtype_t arithmetic) {
-    double result = expr_apply(kind, a, b, c);
+    double result = expr_apply(kind, arithmetic, a, b, c);
     double error = isfinite(result) ? function_error(kind, a, result) * unit_roundoff(arithmetic) : 0;
     if (error > 0) /* an intermediate may overflow or be flushed where the result is nearly subnormal */
         error += arithmetic == DTYPE_F64 ? 0x1p-1010 : 0x1p-118;
@@ -121,7 +121,8 @@ static bounds_t apply(const expr_node_t *node, const bounds_t *earlier, dtype_t 
         points[i] = turning_points(node->kind, arguments[i], arguments[i == 0]);
 
     bounds_t result = nothing;
-    result.value = expr_apply(node->kind, arguments[0].value, arguments[1].value, arguments[2].value);
+    result.value =
+        expr_apply(node->kind, DTYPE_F64, arguments[0].value, arguments[1].value, arguments[2].value);
     if (node->kind == EXPR_POW && arguments[0].low < 0 && arguments[1].low < arguments[1].high)
         return (bounds_t){result.value, -INFINITY, INFINITY, true};
     for (int a = 0; a < points[0].count; a++)

@@ -16,8 +16,8 @@ static double greater(double a, double b) {
             out[i] = (formula);                                                                              \
         break
 
-void expr_apply_each(expr_kind_t kind, int count, const double *a, const double *b, const double *c,
-                     double *out) {
+void expr_apply_each(expr_kind_t kind, dtype_t arithmetic, int count, const double *a, const double *b,
+                     const double *c, double *out) {
     switch (kind) {
         EACH(ADD, a[i] + b[i]);
         EACH(SUBTRACT, a[i] - b[i]);
@@ -54,13 +54,16 @@ void expr_apply_each(expr_kind_t kind, int count, const double *a, const double 
         EACH(SOFTPLUS, fmax(a[i], 0) + log1p(exp(-fabs(a[i]))));
         EACH(MISH, a[i] * tanh(log1p(exp(a[i]))));
         EACH(HARDSWISH, a[i] * fmin(fmax(a[i] + 3, 0), 6) / 6);
+        /* Alone of the exact operations, this could miss f32's result by way of f64's. */
+        EACH(FMA,
+             arithmetic == DTYPE_F64 ? fma(a[i], b[i], c[i]) : fmaf((float)a[i], (float)b[i], (float)c[i]));
     default:
         break;
     }
 }
 
-double expr_apply(expr_kind_t kind, double a, double b, double c) {
+double expr_apply(expr_kind_t kind, dtype_t arithmetic, double a, double b, double c) {
     double result = NAN;
-    expr_apply_each(kind, 1, &a, &b, &c, &result);
+    expr_apply_each(kind, arithmetic, 1, &a, &b, &c, &result);
     return result;
 }

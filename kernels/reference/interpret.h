@@ -12,9 +12,9 @@ typedef struct {
 } expr_inputs_t;
 
 /* One operator or function, before rounding. Arguments that it does not take are ignored. */
-double expr_apply(expr_kind_t kind, double a, double b, double c);
-void expr_apply_each(expr_kind_t kind, int count, const double *a, const double *b, const double *c,
-                     double *out);
+double expr_apply(expr_kind_t kind, dtype_t arithmetic, double a, double b, double c);
+void expr_apply_each(expr_kind_t kind, dtype_t arithmetic, int count, const double *a, const double *b,
+                     const double *c, double *out);
 
 /* The int32 that an exact sum or difference wraps to. */
 static inline double wrap_int32(double value) {

@@ -31,7 +31,7 @@ static bounds_t pooled(const reference_t *reference, const int32_t at[AXES]) {
         if (!find_input(problem, at, tap, input))
             continue;
         double value = read_element(reference, SLOT_X, input);
-        largest = expr_apply(EXPR_MAX, largest, value, 0);
+        largest = expr_apply(EXPR_MAX, DTYPE_F64, largest, value, 0);
         sum_add(&sum, value);
     } while (next_position(tap, window));
     if (problem->op != OP_AVG_POOL)

@@ -47,7 +47,8 @@ enum { EXPR_MAX_TEXT = 1024, EXPR_MAX_NODES = 96, EXPR_MAX_DEPTH = 24 };
     X(ERF, "erf", 1)                                                                                         \
     X(SOFTPLUS, "softplus", 1)                                                                               \
     X(MISH, "mish", 1)                                                                                       \
-    X(HARDSWISH, "hardswish", 1)
+    X(HARDSWISH, "hardswish", 1)                                                                             \
+    X(FMA, "fma", 3) /* fma(a, b, c) = a*b + c, rounded once */
 
 #define EXPR_ENUMERATOR(id, spelling, arity) EXPR_##id,
 typedef enum { EXPR_KIND_LIST(EXPR_ENUMERATOR) EXPR_KIND_COUNT } expr_kind_t;

@@ -47,7 +47,7 @@ TEMPLATES = (
     *("({} * (1 + ({} > 0)))", "clamp({}, -s2, 6)", "sqrt(abs({}))", "exp(min({}, 4))", "log(1 + abs({}))"),
     *("pow(abs({}), s3)", "trunc(8 * {})", "relu({})", "leaky_relu({}, 0.1)", "elu({}, s4)", "sigmoid({})"),
     *("tanh({})", "silu({})", "gelu({})", "gelu_tanh({})", "rsqrt(1 + abs({}))", "round(8 * {})"),
-    *("erf({})", "softplus({})", "mish({})", "hardswish({})"),
+    *("erf({})", "softplus({})", "mish({})", "hardswish({})", "fma({}, {}, {})"),
 )
 
 

@@ -20,6 +20,7 @@ FUNCTIONS = {
     "min": lambda a, b: torch.minimum(a, torch.as_tensor(b)),
     "max": lambda a, b: torch.maximum(a, torch.as_tensor(b)),
     "clamp": lambda v, low, high: torch.clamp(v, float(low), float(high)),
+    "fma": lambda a, b, c: a * b + c,
     "select": torch.where,
     "leaky_relu": lambda v, slope: functional.leaky_relu(v, float(slope)),
     "elu": lambda v, alpha: functional.elu(v, float(alpha)),

@@ -29,7 +29,8 @@ static void evaluate_operation(const problem_t *problem, const expr_t *expr, int
             arguments[i] = argument;
         }
     }
-    expr_apply_each(node->kind, count, arguments[0], arguments[1], arguments[2], results);
+    expr_apply_each(node->kind, problem_arithmetic(problem), count, arguments[0], arguments[1], arguments[2],
+                    results);
     for (int i = 0; node->integer && i < count; i++)
         results[i] = wrap_int32(results[i]);
     memcpy(nodes[index], results, count * sizeof(double));

@@ -8,11 +8,7 @@ CKD_DEVICE float nothing() {
 }
 
 CKD_DEVICE float merged(float a, float b) {
-#if CKD_PTX >= 800
-    return averages ? add(a, b) : ptx::larger_or_nan(a, b);
-#else
     return averages ? add(a, b) : expr::max(a, b);
-#endif
 }
 
 template <int N> CKD_DEVICE void merge(pack_t<float, N> &total, const pack_t<float, N> &part) {
