@@ -4,11 +4,6 @@ static bool is_part(const step_t *step) {
     return step->is_part && step_is_copy(step);
 }
 
-static int all_refs(step_t *step, ref_t *refs[2 * MOST_STEP_REFS]) {
-    int count = step_reads(step, refs);
-    return count + step_writes(step, refs + count);
-}
-
 static bool has_order_of(const ref_t *a, const ref_t *b) {
     ref_t dense = ref_dense(a->rank, a->lengths, ref_order(a));
     dense.storage = b->storage;
@@ -31,7 +26,7 @@ static bool move_storage(flow_t *flow, ref_t whole, ref_t target, step_t *copy) 
     for (int moving = 0; moving < 2; moving++) {
         LIST_EACH(at, &flow->steps) {
             ref_t *refs[2 * MOST_STEP_REFS], moved;
-            for (int i = all_refs(STEP(at), refs) - 1; i >= 0; i--) {
+            for (int i = step_refs(STEP(at), refs) - 1; i >= 0; i--) {
                 if (refs[i]->storage != storage)
                     continue;
                 if (!ref_compose(refs[i], &whole, &target, &moved) || !can_use(STEP(at), refs[i], &moved))

@@ -54,6 +54,11 @@ int step_writes(step_t *step, ref_t *refs[MOST_STEP_REFS]) {
     return list_present((ref_t *[]){&step->y, step->sums, step->sums + 1}, step->op == OP_FWD ? 3 : 1, refs);
 }
 
+int step_refs(step_t *step, ref_t *refs[2 * MOST_STEP_REFS]) {
+    int count = step_reads(step, refs);
+    return count + step_writes(step, refs + count);
+}
+
 void step_count_reads(step_t *step, int change) {
     ref_t *refs[MOST_STEP_REFS];
     for (int i = step_reads(step, refs) - 1; i >= 0; i--) {

@@ -94,6 +94,7 @@ enum { MOST_STEP_REFS = 2 * MAX_D_TENSORS + 8 };
 /* These return the count. */
 int step_reads(step_t *step, ref_t *refs[MOST_STEP_REFS]);
 int step_writes(step_t *step, ref_t *refs[MOST_STEP_REFS]);
+int step_refs(step_t *step, ref_t *refs[2 * MOST_STEP_REFS]); /* both */
 
 /* Put -1 and +1 around any change to what a step reads. */
 void step_count_reads(step_t *step, int change);

@@ -1,3 +1,4 @@
+#include <math.h>
 #include <stdio.h>
 
 #include "graph/lower.h"
@@ -105,36 +106,64 @@ ref_t lower_batchnorm(lowering_t *lowering, const node_t *node) {
     return emit_formula(lowering->flow, text, operands, &node->eps, &operands[0], node->shape.type);
 }
 
-/* The step that makes x, if that is a*b + c with b and c broadcast, as the result of an int8 product is. */
-static const formula_t *scale_and_shift_of(const ref_t *x) {
+/* What x is computed by, if that is one elementwise step with a floating result. */
+static const formula_t *formula_of(const ref_t *x) {
     const step_t *writer = x->storage->writer;
-    if (!writer || writer->op != OP_ELEMENTWISE || !ref_equal(x, &writer->y) ||
-        !dtype_is_float(x->storage->type))
-        return NULL;
-    const formula_t *formula = &writer->epilogue;
-    const expr_node_t *nodes = formula->expr.nodes;
-    return formula->expr.count == 5 && nodes[2].kind == EXPR_MULTIPLY && nodes[4].kind == EXPR_ADD &&
-                   formula->operand_count == 3 && ref_broadcasts(&formula->operands[1]) &&
-                   ref_broadcasts(&formula->operands[2])
-               ? formula
+    return writer && writer->op == OP_ELEMENTWISE && ref_equal(x, &writer->y) &&
+                   dtype_is_float(x->storage->type)
+               ? &writer->epilogue
                : NULL;
 }
 
+/* Whether it is a*b + c with b and c broadcast, as the result of an int8 product is. */
+static bool scales_and_shifts(const formula_t *formula) {
+    const expr_node_t *nodes = formula->expr.nodes;
+    return formula->expr.count == 5 && nodes[2].kind == EXPR_MULTIPLY && nodes[4].kind == EXPR_ADD &&
+           formula->operand_count == 3 && ref_broadcasts(&formula->operands[1]) &&
+           ref_broadcasts(&formula->operands[2]);
+}
+
+/* If the formula adds two dequantized values, gives their integers, each one's factor in steps of the result,
+ * and what the three zero points come to. False too if f32 would lose that to cancellation. */
+static bool adds_quantized(const flow_t *flow, const formula_t *formula, const node_t *quantize,
+                           ref_t integers[2], double scalars[3]) {
+    const double largest_factor = 256;
+    if (formula->expr.count != 3 || formula->expr.nodes[2].kind != EXPR_ADD || formula->operand_count != 2)
+        return false;
+    scalars[2] = (double)quantize->zero_point;
+    for (int i = 0; i < 2; i++) {
+        quantized_t term;
+        if (!find_quantized(flow, &formula->operands[i], &term) || term.scales.storage)
+            return false;
+        integers[i] = term.integers;
+        scalars[i] = (float)(term.node->scale[0] / quantize->scale[0]);
+        scalars[2] -= scalars[i] * (double)term.node->zero_point;
+    }
+    return fabs(scalars[0]) + fabs(scalars[1]) <= largest_factor;
+}
+
 /* A division costs an epilogue more than all the rest, so only values that come from outside get one. */
+static ref_t emit_quantize(flow_t *flow, const node_t *node, ref_t x) {
+    bool divides = x.storage->is_input || x.storage->constant || !flow_fuses(flow);
+    const double scalars[] = {divides ? node->scale[0] : 1 / node->scale[0], (double)node->zero_point};
+    const formula_t *formula = divides ? NULL : formula_of(&x);
+    if (formula && scales_and_shifts(formula))
+        return emit_formula(flow, "fma(x0,x1*s0,x2*s0+s1)", formula->operands, scalars, &x, DTYPE_I8);
+    ref_t integers[2];
+    double folded[3];
+    if (formula && adds_quantized(flow, formula, node, integers, folded))
+        return emit_formula(flow, "fma(x0,s0,fma(x1,s1,s2))", integers, folded, &x, DTYPE_I8);
+    return emit_formula(flow, divides ? "round(x0/s0)+s1" : "fma(x0,s0,s1)", &x, scalars, &x, DTYPE_I8);
+}
+
 ref_t lower_quantize(lowering_t *lowering, const node_t *node) {
     flow_t *flow = lowering->flow;
-    ref_t x = input_ref(lowering, node, 0), y;
+    ref_t x = input_ref(lowering, node, 0);
     quantized_t before;
     if (find_quantized(flow, &x, &before) && !before.scales.storage && x.storage->type == DTYPE_F32 &&
         before.node->scale[0] == node->scale[0] && before.node->zero_point == node->zero_point)
         return before.integers;
-    bool divides = x.storage->is_input || x.storage->constant || !flow_fuses(flow);
-    const double scalars[] = {divides ? node->scale[0] : 1 / node->scale[0], (double)node->zero_point};
-    const formula_t *affine = divides ? NULL : scale_and_shift_of(&x);
-    if (affine)
-        y = emit_formula(flow, "x0*(x1*s0)+(x2*s0+s1)", affine->operands, scalars, &x, DTYPE_I8);
-    else
-        y = emit_formula(flow, divides ? "round(x0/s0)+s1" : "x0*s0+s1", &x, scalars, &x, DTYPE_I8);
+    ref_t y = emit_quantize(flow, node, x);
     y.storage->writer->quantizes = true;
     return y;
 }

@@ -35,6 +35,10 @@ void split_wide_steps(flow_t *flow);
 /* Moves small steps together, so that they can share launches, and gives every step its turn. */
 void gather_small_steps(flow_t *flow, const target_t *target);
 
+/* Has a padded tensor take the storage of one that is no longer needed, if their borders are the same, so
+ * that those are filled once. No step may move after this. */
+void reuse_borders(flow_t *flow);
+
 /* Gives each step its problem. */
 bool state_problems(flow_t *flow, const target_t *target, demands_t *demands, failure_t *failure);
 

@@ -70,6 +70,8 @@ static bool run_passes(const planner_t *planner, const uint8_t *choices, flow_t 
         }
     }
     gather_small_steps(flow, planner->target);
+    if (flow_fuses(flow))
+        reuse_borders(flow);
     return state_problems(flow, planner->target, demands, failure);
 }
 

@@ -8,7 +8,7 @@
 
 enum { INTERNAL = -1 };
 
-/* Memory whose every element is written once. */
+/* Memory whose every element is written once, until reuse_borders. */
 typedef struct storage {
     link_t link;
     dtype_t type;

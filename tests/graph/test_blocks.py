@@ -28,8 +28,19 @@ def test_a_block_is_right(client, block, constant):
 def test_a_quantized_block_runs_in_int8(client, zero_point):
     reply = check(client, blocks.quantized_resnet(8, zero_point, constant=True), copy_constants=True)
     assert [key.split()[1] for key in keys(reply) if key.startswith("fwd")] == ["i8"] * 3
-    assert any(key.endswith("epilogue=acc*d0+d1") for key in keys(reply))
+    assert any(key.endswith("epilogue=fma(acc,d0,d1)") for key in keys(reply))
+    assert any(key.startswith("fwd") and key.endswith(",s0,fma(d2,s1,s2))") for key in keys(reply))
     assert not any(" y=f32" in key for key in keys(reply)), "every activation stays in int8"
+
+
+@pytest.mark.parametrize(("fills", "borders"), [([1, 1, 1, 1], 2), ([1, 1, 2, 1], 3), ([1, 2, 3, 4], 4)])
+def test_like_layers_fill_a_border_once(client, fills, borders):
+    """A layer writes one padded tensor while it reads another, so two take turns."""
+    g = Graph(constant=True)
+    x = g.image(2, 8, 5, 6)
+    for fill in fills:
+        x = g.conv(g.pad(x, [0, 0, 1, 1], [0, 0, 1, 1], fill=fill), g.weight([8, 8, 3, 3]))
+    assert sum(key.endswith("epilogue=s0") for key in keys(check(client, g.output(x)))) == 4 * borders
 
 
 # The steps with constant weights; those that changing weights add; and the channels that the arena must hold.
