@@ -86,8 +86,8 @@ CKD_DEVICE const real_t *scalars_of(const epilogue_params_t &params) {
 }
 
 // The expression for element i of a run, not yet rounded to the result's type: an int or a real_t.
-template <typename Value, int N, typename Divider = expr::divider_t>
-CKD_DEVICE auto apply(const epilogue_params_t &params, Value value, const extras_t<N> &extras, int i,
+template <typename Value, typename Extras, typename Divider = expr::divider_t>
+CKD_DEVICE auto apply(const epilogue_params_t &params, Value value, const Extras &extras, int i,
                       [[maybe_unused]] Divider &&divider = {}) {
     [[maybe_unused]] const real_t *scalars = scalars_of(params);
     CKD_EPILOGUE_BODY
@@ -142,8 +142,8 @@ template <int N, typename Apply> CKD_DEVICE pack_t<result_t, N> results_of(Apply
     return results.value();
 }
 
-template <typename Value, int N>
-CKD_DEVICE auto reduced_value(const epilogue_params_t &params, Value value, const extras_t<N> &extras, int i,
+template <typename Value, typename Extras>
+CKD_DEVICE auto reduced_value(const epilogue_params_t &params, Value value, const Extras &extras, int i,
                               result_t stored) {
 #ifdef CKD_REDUCED_BODY
     [[maybe_unused]] const real_t *scalars = scalars_of(params);

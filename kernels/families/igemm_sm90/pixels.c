@@ -29,6 +29,7 @@ typedef struct {
     int64_t groups, points, depth_bytes;
     int64_t taps, most_taps; /* of all phases, and of the longest; once for each term */
     int store, extra_count;
+    bool pairs_rows; /* see pixels.hip */
     slot_t residual; /* a D tensor that differs from pixel to pixel; or SLOT_COUNT */
     copies_t copies;
     double bytes;
@@ -79,18 +80,21 @@ static void choose_store(product_t *product) {
     bool gapless = !is_unaligned && product->phase_count == 1 && pixels_are_rows(result) &&
                    memcmp(product->phases.window.grid, result->lengths + AXIS_D,
                           sizeof product->phases.window.grid) == 0;
+    product->pairs_rows = size == 1 && product->parts == 1 && !product->transposes_filter &&
+                          can_pair_rows(&product->filter, product->filter_axis);
+    bool staged_in_order = size == 2 || product->pairs_rows;
     product->residual = SLOT_COUNT;
     for (slot_t slot = SLOT_D0; slot <= SLOT_D7; slot++) {
         const tensor_t *d = &problem->tensors[slot];
         if (tensor_is_per_channel(d))
             continue;
-        in_registers &= !has_residual(product) && !is_unaligned && size == 2 && dtype_size(d->type) == 2 &&
-                        has_whole_runs(d);
+        in_registers &= !has_residual(product) && !is_unaligned && staged_in_order &&
+                        dtype_size(d->type) == size && has_whole_runs(d);
         gapless &= pixels_are_rows(d) && has_aligned_rows(d, AXIS_C);
         product->residual = slot;
     }
     if (in_registers)
-        product->store = gapless && size == 2 ? STORE_TMA : STORE_PACKED;
+        product->store = gapless && staged_in_order ? STORE_TMA : STORE_PACKED;
     else
         product->store =
             result->strides[AXIS_C] > 1 && !epilogue_has_sums(problem) ? STORE_ACC_CHANNELS_FIRST : STORE_ACC;
@@ -202,12 +206,14 @@ static bool suits_staging(const product_t *product, const tiling_t *tiling, cons
         return false;
     if (layout->store >= STORE_ACC)
         return layout->chunk <= 32 && layout->buffers == 2;
-    int64_t most_buffers = has_residual(product)
-                               ? larger_of(tiling->columns / layout->chunk * tiling->m_tiles, 2)
-                           : layout->store == STORE_TMA ? 4
-                                                        : 2;
-    return layout->chunk >= 32 && layout->buffers <= most_buffers &&
-           (has_residual(product) || layout->buffers != 3);
+    int size = dtype_size(product->result->type), chunks = tiling->columns / layout->chunk * tiling->m_tiles;
+    if (layout->chunk < 32 || layout->chunk * size > 128 || layout->chunk * size * layout->buffers > 512)
+        return false;
+    if (!has_residual(product))
+        return layout->buffers == 2 || (layout->buffers == 4 && layout->store == STORE_TMA);
+    /* Bytes leave room for the next tile's residual too. */
+    return layout->buffers <= larger_of(chunks, 2) ||
+           (size == 1 && layout->store == STORE_TMA && layout->buffers == 2 * chunks);
 }
 
 /* Takes the largest staging buffers that cost no stage, or that leave plenty. A residual waits in them, and
@@ -215,8 +221,8 @@ static bool suits_staging(const product_t *product, const tiling_t *tiling, cons
 static void divide_shared_memory(const product_t *product, const tiling_t *tiling, layout_t *layout) {
     static const struct {
         int chunk, buffers;
-    } sizes[] = {{16, 2}, {32, 2}, {32, 3}, {32, 4},           {64, 2},
-                 {32, 5}, {32, 6}, {64, 3}, {32, MAX_BUFFERS}, {64, 4}};
+    } sizes[] = {{16, 2}, {32, 2},           {32, 3}, {32, 4},  {64, 2}, {32, 5}, {32, 6}, {64, 3},
+                 {96, 2}, {32, MAX_BUFFERS}, {64, 4}, {128, 2}, {64, 6}, {96, 4}, {128, 4}};
     int plenty = has_residual(product) ? 4 : 5;
     layout_t best = {0};
     for (size_t i = 0; i < sizeof sizes / sizeof *sizes; i++) {
@@ -417,6 +423,10 @@ static void fill_params(pixels_params_t *params, const product_t *product, const
     params->barriers_offset = params->positions_offset + layout->positions_bytes;
 }
 
+static bool pairs_rows(const product_t *product, const layout_t *layout) {
+    return product->pairs_rows && layout->store < STORE_ACC;
+}
+
 static void define_constants(launch_t *launch, const product_t *product, const tiling_t *tiling,
                              const layout_t *layout) {
     print_wgmma(launch, tiling->columns, product->filter.type, product->image.type,
@@ -428,6 +438,7 @@ static void define_constants(launch_t *launch, const product_t *product, const t
     launch_define(launch, "CKD_ROW_BYTES", tiling->row_bytes);
     launch_define(launch, "CKD_OPERAND_BYTES", dtype_size(product->image.type));
     launch_define(launch, "CKD_TRANSPOSED_FILTER", product->transposes_filter);
+    launch_define(launch, "CKD_PAIRS_ROWS", pairs_rows(product, layout));
     launch_define(launch, "CKD_PROMOTES", dtype_is_fp8(product->image.type));
     launch_define(launch, "CKD_STORE", layout->store);
     launch_define(launch, "CKD_CHUNK", layout->chunk);
@@ -482,6 +493,8 @@ void pixels_plan(const tiling_t *tiling, const problem_t *problem, const target_
     launch_bind_map(launch, &params->image, image, &map);
     map = product.transposes_filter
               ? filter_map(&product.filter, AXIS_C, 2 * PANEL_CHANNELS, tiling->row_bytes / 2)
+          : pairs_rows(&product, &layout)
+              ? paired_filter_map(&product.filter, product.filter_axis, tiling->row_bytes)
               : filter_map(&product.filter, product.filter_axis, tiling->row_bytes, PANEL_CHANNELS);
     launch_bind_map(launch, &params->filter, filter, &map);
     if (layout.store == STORE_TMA) {

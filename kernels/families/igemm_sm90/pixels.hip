@@ -23,6 +23,7 @@ constexpr int row_bytes = CKD_ROW_BYTES;                  // a stage's depth, an
 constexpr int operand_bytes = CKD_OPERAND_BYTES;          // of one element
 constexpr int span = CKD_SPAN;                            // taps that one load serves, by shifting its pixels
 constexpr bool transposed_filter = CKD_TRANSPOSED_FILTER; // its rows run along M
+constexpr bool pairs_rows = CKD_PAIRS_ROWS;               // so that a thread's two are adjacent channels
 constexpr bool has_planes = CKD_HAS_PLANES;               // the image is channels-first
 constexpr bool has_phases = CKD_HAS_PHASES;               // backward data with a stride
 constexpr bool is_split = CKD_IS_SPLIT;                   // split-K, into slices in the workspace
@@ -49,7 +50,7 @@ constexpr int filter_bytes = span * tile_m_tiles * filter_box_bytes;
 enum { staging_barrier = 1, turn_barrier = 3 }; // named barriers, one of each for either consumer
 
 struct tile_t {
-    int group, channel, pixel, split;
+    int turn, group, channel, pixel, split;
     phase_t phases[3];
     int first_step, step_count;
 };
@@ -64,6 +65,7 @@ CKD_DEVICE bool has_tile(const pixels_params_t &params, int turn) {
 
 CKD_DEVICE tile_t tile_of(const pixels_params_t &params, int turn) {
     tile_t tile;
+    tile.turn = turn;
     int phase = has_phases ? divmod(turn, params.inner_phases) : 0, work = work_of(params, turn);
     const int channel_tile = divmod(work, params.channel_tiles);
     tile.group = divmod(work, params.groups);
@@ -177,6 +179,16 @@ CKD_DEVICE void load_images(const pixels_params_t &params, ring_t ring, bool fir
         ring.wait_until_all_empty(params.stages);
 }
 
+CKD_DEVICE void load_filter_box(const pixels_params_t &params, const hopper::tma_target_t &target, int group,
+                                int channel, int tap, int along) {
+    if constexpr (pairs_rows)
+        hopper::tma_load(target, params.filter, along, 0, 0, (u32_t)(group * params.channels + channel) / 16,
+                         tap);
+    else
+        hopper::tma_load(target, params.filter, transposed_filter ? channel : along, tap,
+                         transposed_filter ? along : channel, group);
+}
+
 // Takes every second box. A resident filter is whole after the block's first round of tiles.
 CKD_DEVICE void load_filters(const pixels_params_t &params, ring_t ring, int first_box) {
     constexpr int boxes = span * tile_m_tiles;
@@ -202,11 +214,11 @@ CKD_DEVICE void load_filters(const pixels_params_t &params, ring_t ring, int fir
                     const u32_t box = pair + first_box;
                     const int channel = tile.channel + box % tile_m_tiles * PANEL_CHANNELS;
                     if (pair + 1 < boxes || first_box == 0)
-                        hopper::tma_load(
-                            {base + slot * filter_bytes + box * filter_box_bytes, ring.full(), shared},
-                            params.filter, transposed_filter ? channel : along,
-                            tap + (span > 1 ? box / tile_m_tiles * params.axes[2].tap_step : 0),
-                            transposed_filter ? along : channel, group);
+                        load_filter_box(
+                            params,
+                            {base + slot * filter_bytes + box * filter_box_bytes, ring.full(), shared}, group,
+                            channel, tap + (span > 1 ? box / tile_m_tiles * params.axes[2].tap_step : 0),
+                            along);
                 }
                 slot = next_slot(params, slot);
                 ring.advance(params.stages);

@@ -21,8 +21,9 @@ struct stage_t {
         return tile.pixel + (warpgroups_across > 1 ? warpgroup * columns : 0);
     }
 
+    // In the order of the channels.
     CKD_DEVICE int own_row(int half) const {
-        return thread / 32 * 16 + half * 8 + thread % 32 / 4;
+        return thread / 32 * 16 + (pairs_rows ? thread % 32 / 4 * 2 + half : half * 8 + thread % 32 / 4);
     }
 
     CKD_DEVICE void sync() const {
@@ -82,14 +83,22 @@ struct stage_t {
 
 constexpr int result_run = 16 / sizeof(epilogue::result_t), row_runs = PANEL_CHANNELS / result_run;
 
-// Where a pixel's run lies in a buffer. For 16 bits, this is TMA's swizzle.
+// Where a pixel's run lies in a buffer. This is TMA's swizzle.
 CKD_DEVICE int swizzled(int pixel, int piece) {
     return pixel * staged_row_bytes + (piece ^ pixel * row_runs / 8 % row_runs) * 16;
 }
 
 // By TMA, where the tile's pixels are rows of a matrix. The warpgroup's first thread drives it.
 struct tma_sender_t : stage_t {
+    // With room for two tiles, a residual has a whole turn in which to arrive.
+    static constexpr bool fetches_ahead = has_residual && buffers == 2 * chunks;
+    static constexpr int turns_apart = takes_turns ? 2 : 1;
+
     u32_t parities = 0; // a bit for each buffer
+
+    CKD_DEVICE int buffer_of(const tile_t &tile, int index) const {
+        return fetches_ahead ? (u32_t)tile.turn / turns_apart % 2 * chunks + index : index % buffers;
+    }
 
     CKD_DEVICE u32_t barrier_of(int buffer) const {
         return ptx::shared_address(shared_memory()) + params.barriers_offset + BUFFER_BARRIERS_OFFSET +
@@ -111,9 +120,9 @@ struct tma_sender_t : stage_t {
     }
 
     CKD_DEVICE void fetch_residual(const tile_t &tile, int index) const {
-        const u32_t barrier = barrier_of(index % buffers);
-        hopper::tma_load({ptx::shared_address(buffer_at(index % buffers)), barrier, false}, params.residual,
-                         channel_of(tile, index), tile.group, pixel_of(tile, index));
+        const u32_t barrier = barrier_of(buffer_of(tile, index));
+        hopper::tma_load({ptx::shared_address(buffer_at(buffer_of(tile, index))), barrier, false},
+                         params.residual, channel_of(tile, index), tile.group, pixel_of(tile, index));
         hopper::mbarrier_expect(barrier, chunk * staged_row_bytes);
     }
 
@@ -129,23 +138,30 @@ struct tma_sender_t : stage_t {
         }
     }
 
-    CKD_DEVICE void prepare(const tile_t &tile) const {
-        if (has_residual && thread == 0) {
-            hopper::tma_store_wait<0>();
-            CKD_UNROLL
-            for (int index = 0; index < buffers && index < chunks; index++)
-                fetch_residual(tile, index);
-        }
+    CKD_DEVICE void fill_buffers(const tile_t &tile) const {
+        hopper::tma_store_wait<0>();
+        CKD_UNROLL
+        for (int index = 0; index < buffers && index < chunks; index++)
+            fetch_residual(tile, index);
     }
 
-    CKD_DEVICE void begin() const {}
+    CKD_DEVICE void prepare(const tile_t &tile) const {
+        if (has_residual && thread == 0 && (!fetches_ahead || tile.turn < turns_apart))
+            fill_buffers(tile);
+    }
 
-    CKD_DEVICE char *buffer_for(int index) {
+    CKD_DEVICE void begin(const tile_t &tile) const {
+        if (fetches_ahead && thread == 0 && has_tile(params, tile.turn + turns_apart))
+            fill_buffers(tile_of(params, tile.turn + turns_apart));
+    }
+
+    CKD_DEVICE char *buffer_for(const tile_t &tile, int index) {
         if constexpr (!has_residual)
             return take_buffer();
-        hopper::mbarrier_wait(barrier_of(index % buffers), parities >> index % buffers & 1);
-        parities ^= 1 << index % buffers;
-        return buffer_at(index % buffers);
+        const int buffer = buffer_of(tile, index);
+        hopper::mbarrier_wait(barrier_of(buffer), parities >> buffer & 1);
+        parities ^= 1 << buffer;
+        return buffer_at(buffer);
     }
 
     // One barrier a chunk: before it, the buffer for the next chunk is seen to be free.
@@ -221,20 +237,20 @@ template <int run = result_run> struct run_sender_t : stage_t {
         }
     }
 
-    CKD_DEVICE void begin() const {
+    CKD_DEVICE void begin(const tile_t &) const {
         if constexpr (has_residual)
             ptx::cp_async_wait<buffers - 1>();
         if constexpr (has_residual || epilogue::has_sums || epilogue::has_amax)
             sync(); // for that, or for the positions
     }
 
-    CKD_DEVICE char *buffer_for(int index) {
+    CKD_DEVICE char *buffer_for(const tile_t &, int index) {
         return has_residual ? buffer_at(index % buffers) : take_buffer();
     }
 
-    // stmatrix moves 16 bits at a time, so each byte was staged beside the one eight channels on.
+    // stmatrix moves 16 bits at a time, so each byte was staged beside that of the row eight on.
     static CKD_DEVICE pack_t<epilogue::result_t, run> in_channel_order(pack_t<u32_t, 4> words) {
-        if constexpr (run == 16)
+        if constexpr (run == 16 && !pairs_rows)
             words = {{hopper::pick_bytes(words[0], words[1], 0x6420),
                       hopper::pick_bytes(words[2], words[3], 0x6420),
                       hopper::pick_bytes(words[0], words[1], 0x7531),
@@ -338,8 +354,19 @@ template <typename Sender = sender_t, int run = result_run> struct results_store
         sender.prepare(tile);
     }
 
-    template <typename T> static CKD_DEVICE T element_of(const pack_t<u32_t, 4> &words, int i) {
-        return bit_cast<pack_t<T, 16 / sizeof(T)>>(words)[i];
+    // One element of each D tensor. An integer is already widened.
+    struct elements_t {
+#define CKD_ELEMENT(index, type, width, axes) choose_t<is_integer<type>, int, type> t##index[1];
+        CKD_EXTRAS(CKD_ELEMENT)
+    };
+
+    template <typename T> static CKD_DEVICE auto element_of(const pack_t<u32_t, 4> &words, int i) {
+#if CKD_PTX
+        if constexpr (same_type<T, i8_t>)
+            return ptx::signed_byte(words[i / 4], i % 4);
+        else
+#endif
+            return bit_cast<pack_t<T, 16 / sizeof(T)>>(words)[i];
     }
 
     // The accumulator behind the i-th result of a stmatrix. Bytes go in pairs from the thread's two rows.
@@ -360,24 +387,26 @@ template <typename Sender = sender_t, int run = result_run> struct results_store
         [[maybe_unused]] pack_t<u32_t, 4> residuals;
         if constexpr (has_residual)
             ptx::ldmatrix<true>(residuals.elements, staged);
-        const auto extras_for = [&](int which) {
-            auto extras = per_channel[m_tile][which / 2 % 2];
-#define CKD_TAKE_RESIDUAL(index, type, width, axes)                                                          \
+        const auto extras_for = [&]([[maybe_unused]] int i) {
+            elements_t extras;
+#define CKD_TAKE(index, type, width, axes)                                                                   \
     if constexpr (CKD_VARIES(axes))                                                                          \
-        extras.t##index[0] = element_of<type>(residuals, which);
-            CKD_EXTRAS(CKD_TAKE_RESIDUAL)
+        extras.t##index[0] = element_of<type>(residuals, i);                                                 \
+    else                                                                                                     \
+        extras.t##index[0] = per_channel[m_tile][acc_for(i) / 2 % 2].t##index[0];
+            CKD_EXTRAS(CKD_TAKE)
             return extras;
         };
         const auto results = epilogue::results_of<run>([&](int i, auto &divider) {
-            return epilogue::apply(params.epilogue, acc[acc_for(i)], extras_for(acc_for(i)), 0, divider);
+            return epilogue::apply(params.epilogue, acc[acc_for(i)], extras_for(i), 0, divider);
         });
         hopper::stmatrix_trans(ptx::shared_address(staged), bit_cast<pack_t<u32_t, 4>>(results).elements);
         const auto for_each_real_term = [&](auto use) {
             CKD_UNROLL
             for (int i = 0; reduces && i < run; i++) {
                 const int which = acc_for(i), half = which / 2 % 2;
-                const float term = (float)epilogue::reduced_value(params.epilogue, acc[which],
-                                                                  extras_for(which), 0, results[i]);
+                const float term =
+                    (float)epilogue::reduced_value(params.epilogue, acc[which], extras_for(i), 0, results[i]);
                 if (real >> (which / 4 * 8 + which % 2) & 1)
                     use(reductions[m_tile][half], term);
             }
@@ -392,14 +421,14 @@ template <typename Sender = sender_t, int run = result_run> struct results_store
         const int lane = (u32_t)sender.thread % 32, warp = (u32_t)sender.thread / 32;
         const int own =
             run == 8 ? swizzled(lane / 16 * 8 + lane % 8, warp * 2 + lane / 8 % 2) : swizzled(lane, warp);
-        sender.begin();
+        sender.begin(tile);
         CKD_UNROLL
         for (int index = 0; index < chunks; index++) {
             const int column = index / m_tiles * chunk, m_tile = index % m_tiles;
             if (!has_residual &&
                 m_tile * PANEL_CHANNELS >= sender.params.channels - sender.first_channel(tile))
                 continue;
-            char *buffer = sender.buffer_for(index);
+            char *buffer = sender.buffer_for(tile, index);
             u32_t real = 0;
             CKD_UNROLL
             for (int pixel = 0; pixel < chunk; pixel += 2 * run) {

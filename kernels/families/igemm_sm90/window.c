@@ -130,6 +130,24 @@ tensor_map_t filter_map(const tensor_t *filter, int axis, int row_bytes, int row
     return map;
 }
 
+bool can_pair_rows(const tensor_t *filter, int axis) {
+    int other = axis == AXIS_C ? AXIS_N : AXIS_C;
+    return filter->lengths[other] % 16 == 0 && filter->strides[other] < 1LL << 32 &&
+           tensor_axes_merge(filter, AXIS_G, other);
+}
+
+tensor_map_t paired_filter_map(const tensor_t *filter, int axis, int row_bytes) {
+    const int64_t *lengths = filter->lengths;
+    int other = axis == AXIS_C ? AXIS_N : AXIS_C;
+    int64_t stride = filter->strides[other];
+    tensor_map_t map = start_map(filter, lengths[axis], row_bytes);
+    add_dimension(&map, 8, 2 * stride, 8);
+    add_dimension(&map, 2, stride, 2);
+    add_dimension(&map, lengths[AXIS_G] * lengths[other] / 16, 16 * stride, PANEL_CHANNELS / 16);
+    add_dimension(&map, lengths[AXIS_D] * lengths[AXIS_H] * lengths[AXIS_W], tap_stride(filter), 1);
+    return map;
+}
+
 tensor_map_t result_map(const tensor_t *result, int pixels) {
     window_t window = window_of_pixels(result);
     tensor_map_t map = start_map(result, result->lengths[AXIS_C], PANEL_CHANNELS * dtype_size(result->type));

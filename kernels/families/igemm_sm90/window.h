@@ -43,6 +43,11 @@ void count_copy(copies_t *copies, const tensor_t *operand, const tensor_t *reada
 /* Its dimensions are `axis`, the taps, the other channels and the groups. */
 tensor_map_t filter_map(const tensor_t *filter, int axis, int row_bytes, int rows);
 
+/* The same for a panel whose rows r and r + 8, of each sixteen, are the channels 2r and 2r + 1. Its
+ * dimensions are `axis`, r, the two, the sixteens of all groups, and the taps. */
+bool can_pair_rows(const tensor_t *filter, int axis);
+tensor_map_t paired_filter_map(const tensor_t *filter, int axis, int row_bytes);
+
 /* Whether a result's pixels are the rows of a matrix; and its map, over channels, groups and pixels. */
 bool pixels_are_rows(const tensor_t *tensor);
 tensor_map_t result_map(const tensor_t *result, int pixels);
