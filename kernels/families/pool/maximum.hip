@@ -1,5 +1,6 @@
 // The running maximum of N elements, with the tap that each came from: the first of equals, or the last NaN.
 // Whoever ignores the taps pays nothing for them.
+#include "kernels/common/words.hip"
 #include "kernels/families/pool/merge.hip"
 
 template <typename T, int N, bool Paired = CKD_NVIDIA >= 800 && sizeof(T) == 2 && N % 2 == 0>
@@ -8,8 +9,8 @@ struct maximum_t {
     pack_t<held_t, N> best = repeated<held_t, N>(is_integer<T> ? (held_t)-128 : (held_t)nothing());
     int chosen[N] = {};
 
-    CKD_DEVICE void take(const pack_t<T, N> &next, int tap, bool is_first) {
-        const auto values = convert<held_t>(next);
+    CKD_DEVICE void take(const words_t<pack_t<T, N>> &next, int tap, bool is_first) {
+        const auto values = convert<held_t>(next.value());
         CKD_UNROLL
         for (int i = 0; i < N; i++) {
             chosen[i] = is_first || values[i] > best[i] || values[i] != values[i] ? tap : chosen[i];
@@ -70,7 +71,7 @@ template <typename T, int N> struct maximum_t<T, N, true> {
 #endif
     }
 
-    CKD_DEVICE void take(const pack_t<T, N> &next, int tap, bool is_first) {
+    CKD_DEVICE void take(const words_t<pack_t<T, N>> &next, int tap, bool is_first) {
         const auto pairs = bit_cast<pairs_t>(next);
         CKD_UNROLL
         for (int i = 0; i < N / 2; i++) {
@@ -86,5 +87,39 @@ template <typename T, int N> struct maximum_t<T, N, true> {
 
     CKD_DEVICE u8_t tap(int i) const {
         return (u8_t)(chosen[i / 2] >> i % 2 * 16);
+    }
+};
+
+// Of i8 elements, without their taps. A 16-bit maximum has the larger of two high bytes, whatever lies below.
+template <int N> struct byte_maximum_t {
+    pack_t<u32_t, N / 4> even = repeated<u32_t, N / 4>(0x80008000), odd = even;
+
+    static CKD_DEVICE u32_t larger_halves(u32_t a, u32_t b) {
+#if CKD_PTX >= 900
+        asm("max.s16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+        return a;
+#else
+        return (larger((int)a, (int)b) & 0xFFFF0000) | (u16_t)larger((short)a, (short)b);
+#endif
+    }
+
+    CKD_DEVICE void take(const words_t<pack_t<i8_t, N>> &next, int, bool) {
+        CKD_UNROLL
+        for (int i = 0; i < N / 4; i++) {
+            even[i] = larger_halves(even[i], next.words[i] << 8);
+            odd[i] = larger_halves(odd[i], next.words[i]);
+        }
+    }
+
+    CKD_DEVICE pack_t<float, N> values() const {
+        pack_t<float, N> values;
+        CKD_UNROLL
+        for (int i = 0; i < N; i++)
+            values[i] = (float)(i8_t)((i % 2 ? odd : even)[i / 4] >> (i & 2 ? 24 : 8));
+        return values;
+    }
+
+    CKD_DEVICE u8_t tap(int) const {
+        return 0;
     }
 };

@@ -13,6 +13,10 @@ enum { LARGEST_CELL = 9, MOST_CELL_WINDOWS = 9 };
 /* A run's elements must meet the same taps. */
 static pieces_t pool_pieces(const problem_t *problem) {
     pieces_t pieces = pieces_of(problem);
+    if (problem->op == OP_MAX_POOL && problem->tensors[SLOT_X].type == DTYPE_I8 &&
+        dtype_size(pieces.result.type) == 1 && !problem_has(problem, SLOT_ARGMAX) &&
+        !problem_has(problem, SLOT_D0))
+        pieces.run = tensor_run_length(&pieces.result, pieces.run_axis, MAX_ALIGNMENT);
     int axis = pieces.run_axis - AXIS_D;
     if (axis >= 0 && (problem->window[axis] > 1 || problem->stride[axis] > 1 || problem->pad_left[axis] > 0 ||
                       problem->pad_right[axis] > 0))

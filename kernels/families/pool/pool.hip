@@ -22,13 +22,22 @@ struct partial_t {
     pack_t<u8_t, run> argmax;
 };
 
+// The compiler would take a run of bytes apart and put it together again, and each load would wait for that.
+CKD_DEVICE words_t<pack_t<x_t, run>> load_words(const x_t *first, i64_t stride, int count) {
+    if constexpr (whole_runs && x_width >= run)
+        return *(const words_t<pack_t<x_t, run>> *)first;
+    return words_of(load_run<run, x_width>(first, stride, count));
+}
+
 // Pools one tap in every `splits`, from `member` on. A batch of loads is in flight before any is used.
 // Coordinates are unsigned, so that the padding on the left wraps around to large numbers.
 CKD_DEVICE partial_t pool_taps(const pool_params_t &params, const piece_t &piece, int member) {
     constexpr int turns = (taps - 1) / splits + 1, batch = turns < 9 ? turns : 9;
     const view_t &x = params.operand;
     partial_t total{};
-    maximum_t<x_t, run> maximum;
+    choose_t<same_type<x_t, i8_t> && run % 4 == 0 && argmax_width == 0, byte_maximum_t<larger(run, 4)>,
+             maximum_t<x_t, run>>
+        maximum;
     u32_t corner[3];
     u64_t origin = 0;
     CKD_UNROLL
@@ -56,15 +65,14 @@ CKD_DEVICE partial_t pool_taps(const pool_params_t &params, const piece_t &piece
                 shift += (u64_t)distance * x.strides[3 + axis];
             }
             if (inside[turn])
-                loaded[turn] = words_of(
-                    load_run<run, x_width>(image + (origin + shift), x.strides[run_axis], piece.count));
+                loaded[turn] = load_words(image + (origin + shift), x.strides[run_axis], piece.count);
         }
         CKD_UNROLL
         for (int turn = 0; turn < batch; turn++) {
             if constexpr (averages)
                 merge(total.values, convert<float>(loaded[turn].value()));
             else if (inside[turn])
-                maximum.take(loaded[turn].value(), first + turn, total.inside == 0);
+                maximum.take(loaded[turn], first + turn, total.inside == 0);
             total.inside += inside[turn];
         }
     }
@@ -72,7 +80,7 @@ CKD_DEVICE partial_t pool_taps(const pool_params_t &params, const piece_t &piece
         total.values =
             is_integer<x_t> && total.inside == 0 ? repeated<float, run>(nothing()) : maximum.values();
         CKD_UNROLL
-        for (int i = 0; i < run; i++)
+        for (int i = 0; argmax_width > 0 && i < run; i++)
             total.argmax[i] = maximum.tap(i);
     }
     return total;
