@@ -88,6 +88,10 @@ typedef struct {
 
 extern const stem_kernel_t stem_expand, stem_contract, stem_weight;
 
+/* Another way to expand i8. Its instances have this choice set. */
+extern const stem_kernel_t stem_bytes;
+enum { CHOICE_IS_BYTES = INSTANCE_CHOICES - 1 };
+
 /* Keeps the cheapest of the choices that it is shown, among those that fit. */
 typedef struct {
     int choices[INSTANCE_CHOICES];

@@ -210,18 +210,18 @@ launch_t *stem_launch(const stem_t *stem, const stem_layout_t *layout, recipe_t 
     return launch;
 }
 
-static const stem_kernel_t *kernel_of(const stem_t *stem) {
+static const stem_kernel_t *kernel_of(const stem_t *stem, const int *choices) {
     static const stem_kernel_t *const kernels[FORM_COUNT] = {&stem_expand, &stem_contract, &stem_weight};
-    return kernels[stem->form];
+    return choices[CHOICE_IS_BYTES] ? &stem_bytes : kernels[stem->form];
 }
 
 static double cost_of(const stem_t *stem, const int *choices) {
-    stem_layout_t layout = kernel_of(stem)->lay_out(stem, choices);
+    stem_layout_t layout = kernel_of(stem, choices)->lay_out(stem, choices);
     return stem_cost(stem, &layout);
 }
 
 void stem_consider(const stem_t *stem, const int *choices, stem_best_t *best) {
-    stem_layout_t layout = kernel_of(stem)->lay_out(stem, choices);
+    stem_layout_t layout = kernel_of(stem, choices)->lay_out(stem, choices);
     if (!stem_fits(stem, &layout))
         return;
     double cost = stem_cost(stem, &layout);
@@ -242,7 +242,8 @@ static void list(const problem_t *problem, const target_t *target, instance_list
     if (!stem_init(&stem, problem, target))
         return;
     int first = list->count;
-    kernel_of(&stem)->list(&stem, list);
+    stem_bytes.list(&stem, list);
+    kernel_of(&stem, (int[INSTANCE_CHOICES]){0})->list(&stem, list);
     if (list->count - first > MAX_OFFERS) {
         qsort_r(list->items + first, (size_t)(list->count - first), sizeof *list->items, cheapest_first,
                 &stem);
@@ -259,7 +260,7 @@ static void plan(const instance_t *instance, const problem_t *problem, const tar
                  recipe_t *recipe) {
     stem_t stem;
     if (stem_init(&stem, problem, target))
-        kernel_of(&stem)->plan(&stem, instance->choices, recipe);
+        kernel_of(&stem, instance->choices)->plan(&stem, instance->choices, recipe);
 }
 
 const family_t stem_family = {.name = "stem", .list = list, .cost = cost, .plan = plan};
