@@ -6,6 +6,7 @@
 
 #include "base/allocate.h"
 #include "kernels/families/igemm_sm90/parts.h"
+#include "kernels/families/igemm_sm90/restate.h"
 #include "kernels/families/igemm_sm90/tiling.h"
 
 enum { MAX_OFFERED = 20, MAX_OFFERED_IN_PARTS = 6, WITH_MEMORY_OPTIONS = 6, LEAST_GROUP_CHANNELS = 16 };
@@ -75,8 +76,9 @@ static bool is_our_kind(const problem_t *problem, const target_t *target) {
 
 static void add_instance(instance_list_t *list, const tiling_t *tiling, const problem_t *problem) {
     static const char *const shares[] = {"", ",share=rows", ",share=columns"};
-    static const char *const options[] = {",halo", ",resident", ",merge=2", ",merge=4", ",merge=8", ",early",
-                                          ",drop", "",          ",planes",  ",swapped", ",copied"};
+    static const char *const options[] = {",halo",   ",resident", ",merge=2", ",merge=4", ",merge=8",
+                                          ",early",  ",drop",     "",         ",planes",  ",swapped",
+                                          ",copied", ",turned",   ",narrow"};
     char words[INSTANCE_NAME_SIZE] = "", name[2 * INSTANCE_NAME_SIZE];
     int length = tiling->splits > 1 ? snprintf(words, sizeof words, ",split=%d%s", full_splits(tiling),
                                                tiling->options & OPTION_SPARE ? "+1" : "")
@@ -115,21 +117,39 @@ static void add_memory_options(instance_list_t *list, const tiling_t *tiling, in
 
 /* The model is rough, so a tiling much like one already chosen counts as dearer than it is. */
 static double likeness(const tiling_t *a, const tiling_t *b) {
-    bool same_kind = a->m_tiles == b->m_tiles && a->warpgroups_down == b->warpgroups_down &&
-                     a->warpgroups_across == b->warpgroups_across &&
-                     ((a->options ^ b->options) &
-                      (OPTION_HALO | OPTION_SPARE | OPTION_PLANES | OPTION_SWAPPED | OPTION_COPIED)) == 0 &&
-                     (a->splits > 1) == (b->splits > 1) && merged_splits(a) == merged_splits(b);
+    bool same_kind =
+        a->m_tiles == b->m_tiles && a->warpgroups_down == b->warpgroups_down &&
+        a->warpgroups_across == b->warpgroups_across && a->row_bytes == b->row_bytes &&
+        ((a->options ^ b->options) & (OPTION_HALO | OPTION_SPARE | OPTION_PLANES | OPTION_SWAPPED |
+                                      OPTION_COPIED | OPTION_TURNED | OPTION_NARROW)) == 0 &&
+        (a->splits > 1) == (b->splits > 1) && merged_splits(a) == merged_splits(b);
     if (!same_kind)
         return 1;
     return a->columns == b->columns && a->shares == b->shares ? 1.1 : 1.04;
 }
 
+static offers_t all_offers(const problem_t *problem, const target_t *target) {
+    void (*offer)(const problem_t *, const target_t *, offers_t *) =
+        problem->op == OP_BWD_WEIGHT ? weights_offer : pixels_offer;
+    offers_t offers = {0}, turned_offers = {0};
+    offer(problem, target, &offers);
+    problem_t turned = *problem;
+    if (turn_axes(&turned))
+        offer(&turned, target, &turned_offers);
+    for (int i = 0; i < turned_offers.count; i++) {
+        struct offer *one = &turned_offers.items[i];
+        one->tiling.options |= OPTION_TURNED;
+        if (one->tiling.options & OPTION_HALO)
+            offers_add(&offers, &one->tiling, one->cost);
+    }
+    free(turned_offers.items);
+    return offers;
+}
+
 static void list(const problem_t *problem, const target_t *target, instance_list_t *instances) {
     if (!is_our_kind(problem, target))
         return;
-    offers_t offers = {0};
-    (problem->op == OP_BWD_WEIGHT ? weights_offer : pixels_offer)(problem, target, &offers);
+    offers_t offers = all_offers(problem, target);
     bool in_parts = operand_parts(problem) > 1;
     for (int chosen = 0; chosen < (in_parts ? MAX_OFFERED_IN_PARTS : MAX_OFFERED) && offers.count > 0;
          chosen++) {
@@ -147,15 +167,24 @@ static void list(const problem_t *problem, const target_t *target, instance_list
     free(offers.items);
 }
 
+static problem_t as_tiled(const problem_t *problem, const tiling_t *tiling) {
+    problem_t stated = *problem;
+    if (tiling->options & OPTION_TURNED)
+        turn_axes(&stated);
+    return stated;
+}
+
 static double cost(const instance_t *instance, const problem_t *problem, const target_t *target) {
     tiling_t tiling = tiling_of(instance);
-    return (problem->op == OP_BWD_WEIGHT ? weights_cost : pixels_cost)(&tiling, problem, target);
+    problem_t stated = as_tiled(problem, &tiling);
+    return (problem->op == OP_BWD_WEIGHT ? weights_cost : pixels_cost)(&tiling, &stated, target);
 }
 
 static void plan(const instance_t *instance, const problem_t *problem, const target_t *target,
                  recipe_t *recipe) {
     tiling_t tiling = tiling_of(instance);
-    (problem->op == OP_BWD_WEIGHT ? weights_plan : pixels_plan)(&tiling, problem, target, recipe);
+    problem_t stated = as_tiled(problem, &tiling);
+    (problem->op == OP_BWD_WEIGHT ? weights_plan : pixels_plan)(&tiling, &stated, target, recipe);
 }
 
 const family_t igemm_sm90_family = {.name = "igemm_sm90", .list = list, .cost = cost, .plan = plan};

@@ -73,7 +73,7 @@ bool phases_of(const problem_t *problem, phases_t *phases) {
 int phases_add_halo(phases_t *phases, const tensor_t *image) {
     axis_t *axis = &phases->axes[ALONG_W];
     int span = axis->phases[0].tap_count;
-    bool is_1d = image->lengths[AXIS_D] * image->lengths[AXIS_H] == 1;
+    bool is_1d = image->lengths[AXIS_D] * image->lengths[AXIS_H] == 1 || phases_taps(phases) == span;
     if (axis->phase_count.value > 1 || span < 2 || span > (is_1d ? MAX_1D_SPAN : MAX_SPAN) ||
         phases->window.step[ALONG_W] > 1 || phases->window.reach[ALONG_W] > (is_1d ? MAX_1D_HALO : MAX_HALO))
         return 0;

@@ -33,23 +33,26 @@ CKD_DEVICE hopper::pixel_t walk_to(const walk_t &walk, int point) {
     return pixel;
 }
 
-// Parameters reach the constant cache a line at a time, and a thread that needs eight would wait for each in
-// turn. So each warp fetches one at the start.
-template <typename First> CKD_DEVICE void fetch_params(const First &first, char *barriers) {
-    constexpr int line_words = 16, lines = 8;
-    *(volatile int *)(barriers + SINK_OFFSET) = ((const int *)&first)[thread_id() / 32 % lines * line_words];
-}
+// A kernel's first statement.
+using fetch_t = params_fetch_t<8>;
 
-// All threads call this. `readers` is the number of warpgroups that read each stage.
-template <int Warps>
-CKD_DEVICE ring_t open_ring(char *memory, const head_t (&heads)[2], int readers, int shares) {
+// All threads call this. `readers` is the number of warpgroups that read each stage, and the last warpgroup
+// is the producer, which nothing but the barriers holds up.
+template <int Warps, typename Params>
+CKD_DEVICE ring_t open_ring(const Params &params, const fetch_t &fetch, int barriers_offset, int readers,
+                            int shares) {
+    char *const memory = shared_memory() + barriers_offset;
     const ring_t ring{ptx::shared_address(memory)};
-    prefetch_head<32 * Warps - WARPGROUP_THREADS>(heads[0]);
-    prefetch_head<32 * Warps - WARPGROUP_THREADS>(heads[1]);
-    ring.set_up<Warps>(warp_id(), readers * 4 * cluster_size(shares));
+    const int warp = warp_id();
+    ring.set_up<Warps>(warp, readers * 4 * cluster_size(shares), params.stages.value);
     block_barrier();
+    if (warp < Warps - 4) {
+        prefetch_head<32 * Warps - WARPGROUP_THREADS>(params.heads[0]);
+        prefetch_head<32 * Warps - WARPGROUP_THREADS>(params.heads[1]);
+    }
     if (shares != SHARES_NOTHING)
         hopper::publish_barriers_to_cluster();
+    fetch.drop(memory + SINK_OFFSET);
     pdl_wait();
     pdl_launch_dependents();
     return ring;

@@ -12,7 +12,7 @@
 #include "kernels/families/igemm_sm90/restate.h"
 #include "kernels/families/igemm_sm90/tiling.h"
 
-enum { MAX_BOX_PIXELS = 256, LEAST_GROUP_BYTES = 32, RUN = 8, SMALL_FILTER_BYTES = 1 << 20 };
+enum { MAX_BOX_PIXELS = 256, LEAST_GROUP_BYTES = 32, LONG_SPAN = 5, RUN = 8, SMALL_FILTER_BYTES = 1 << 20 };
 
 /* What does not depend on the tile. */
 typedef struct {
@@ -365,8 +365,8 @@ static void offer_tiles(const product_t *product, tiling_t tiling, offers_t *off
     }
 }
 
-/* Wide rows load faster, so narrower ones are tried only where they pad the sum less. With groups, padding
- * would be the next group's channels. */
+/* Wide rows load faster, so narrower ones are tried only where they pad the sum less, or a stage has many
+ * taps. With groups, padding would be the next group's channels. */
 void pixels_offer(const problem_t *problem, const target_t *target, offers_t *offers) {
     static const int kinds[] = {0, OPTION_HALO, OPTION_PLANES, OPTION_COPIED};
     for (size_t i = 0; i < sizeof kinds / sizeof *kinds; i++) {
@@ -378,7 +378,7 @@ void pixels_offer(const problem_t *problem, const target_t *target, offers_t *of
             int64_t padded = round_up(product.depth_bytes, row_bytes);
             if ((row_bytes > 32 && 2 * product.depth_bytes <= row_bytes) ||
                 (product.image.lengths[AXIS_G] > 1 && padded != product.depth_bytes) ||
-                (double)padded > 0.8 * (double)least_padded)
+                ((double)padded > 0.8 * (double)least_padded && (product.span < LONG_SPAN || row_bytes < 64)))
                 continue;
             least_padded = padded;
             offer_tiles(&product, (tiling_t){.row_bytes = row_bytes, .splits = 1, .options = kinds[i]},

@@ -369,15 +369,15 @@ CKD_DEVICE void compute_tiles(const pixels_params_t &params, ring_t ring, int wa
 
 CKD_KERNEL(3 * WARPGROUP_THREADS, 1)
 convolve_pixels(CKD_PARAMS(with_aligned_maps_t<pixels_params_t>) params) {
+    const fetch_t fetch(params.heads);
     if (thread_id() == 32) {
         hopper::prefetch_map(params.image);
         hopper::prefetch_map(params.filter);
         if (store_mode == STORE_TMA)
             hopper::prefetch_map(params.result);
     }
-    char *barriers = shared_memory() + params.barriers_offset;
-    fetch_params(params.heads, barriers);
-    const ring_t ring = open_ring<12>(barriers, params.heads, takes_turns ? 1 : 2, params.shares);
+    const ring_t ring =
+        open_ring<12>(params, fetch, params.barriers_offset, takes_turns ? 1 : 2, params.shares);
     const int warpgroup = warpgroup_id();
     if (warpgroup == 2) {
         hopper::shrink_registers<40>();

@@ -44,3 +44,26 @@ bool swap_operands(problem_t *problem) {
         tensor_swap_axes(&tensors[slot], AXIS_N, AXIS_C);
     return true;
 }
+
+static void swap_with_next(int64_t *values) {
+    int64_t first = values[0];
+    values[0] = values[1], values[1] = first;
+}
+
+bool turn_axes(problem_t *problem) {
+    const int64_t *taps = problem->tensors[filter_slot(problem->op)].lengths + AXIS_D;
+    int axis = taps[ALONG_H] > 1 ? ALONG_H : ALONG_D;
+    if (taps[ALONG_W] > 1 || taps[axis] == 1 || problem->stride[axis] > 1 ||
+        problem->tensors[input_slot(problem->op)].strides[AXIS_C] != 1 ||
+        problem->tensors[output_slot(problem->op)].strides[AXIS_C] != 1)
+        return false;
+    for (; axis < ALONG_W; axis++) {
+        for (slot_t slot = 0; slot < SLOT_COUNT; slot++)
+            tensor_swap_axes(&problem->tensors[slot], AXIS_D + axis, AXIS_D + axis + 1);
+        swap_with_next(problem->stride + axis);
+        swap_with_next(problem->dilation + axis);
+        swap_with_next(problem->pad_left + axis);
+        swap_with_next(problem->pad_right + axis);
+    }
+    return true;
+}

@@ -14,4 +14,8 @@ bool put_channels_last(problem_t *problem);
 /* With no stride, dy can slide over x as well as x over dy. That fills wgmma's rows where dy is narrow. */
 bool swap_operands(problem_t *problem);
 
+/* Only the taps along W can share a load. So in a channels-last layer with one there, the last axis that has
+ * several takes its place. */
+bool turn_axes(problem_t *problem);
+
 #endif

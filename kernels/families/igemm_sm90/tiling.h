@@ -25,6 +25,8 @@ enum {
     OPTION_PLANES = 256,  /* tf32 is loaded channels-first, and transposed in shared memory */
     OPTION_SWAPPED = 512, /* x and dy change places in the weight gradient */
     OPTION_COPIED = 1024, /* the result is written channels-last, and then copied into place */
+    OPTION_TURNED = 2048, /* the filter's last axis with several taps takes W's place, for a halo */
+    OPTION_NARROW = 4096, /* x is in panels of 32 channels, with no halo */
     /* These only change how memory is met. */
     OPTION_PREFETCH = 32,    /* `early`: the start of the images is prefetched into L2 */
     OPTION_EVICT_FIRST = 64, /* `drop`: the loads have that L2 policy */

@@ -66,8 +66,14 @@ static int thread_accumulators(const tiling_t *tiling) {
     return tiling->m_tiles * tiling->columns / 2;
 }
 
+static int x_panel_channels(const product_t *product, const tiling_t *tiling) {
+    return product->span > 1                 ? tiling->columns / product->span
+           : tiling->options & OPTION_NARROW ? PANEL_CHANNELS / 2
+                                             : PANEL_CHANNELS;
+}
+
 static int panels_per_warpgroup(const product_t *product, const tiling_t *tiling) {
-    return product->span > 1 ? 1 : (int)divide_up(tiling->columns, PANEL_CHANNELS);
+    return product->span > 1 ? 1 : (int)divide_up(tiling->columns, x_panel_channels(product, tiling));
 }
 
 static double storing_clocks(const tiling_t *tiling) {
@@ -177,8 +183,8 @@ static bool layout_of(const product_t *product, const tiling_t *tiling, layout_t
     int warpgroup_panels = panels_per_warpgroup(product, tiling);
     layout->x_panels = tiling->warpgroups_across * warpgroup_panels;
     /* A warpgroup whose last panel is not full keeps within one tap. */
-    layout->x_channels = product->span > 1 ? tiling->columns / product->span : PANEL_CHANNELS;
-    layout->channel_panels = product->span > 1 || tiling->columns % PANEL_CHANNELS == 0
+    layout->x_channels = x_panel_channels(product, tiling);
+    layout->channel_panels = tiling->columns % layout->x_channels == 0
                                  ? divide_up(product->dw[AXIS_C], layout->x_channels)
                                  : divide_up(product->dw[AXIS_C], tiling->columns) * warpgroup_panels;
     layout->panel_count = product->panel_count / product->channel_panels * layout->channel_panels;
@@ -222,7 +228,8 @@ static double loaded_bytes(const product_t *product, const tiling_t *tiling, con
     if (rows > PANEL_CHANNELS && rows % PANEL_CHANNELS != 0)
         dy *= straddling;
     if (channels > PANEL_CHANNELS &&
-        (channels % PANEL_CHANNELS != 0 || tiling->columns % PANEL_CHANNELS != 0))
+        (channels % PANEL_CHANNELS != 0 ||
+         (tiling->columns % PANEL_CHANNELS != 0 && !(tiling->options & OPTION_NARROW))))
         x *= straddling;
     return dy / (tiling->shares == SHARES_ROWS ? 2 : 1) + x / (tiling->shares == SHARES_COLUMNS ? 2 : 1);
 }
@@ -316,8 +323,8 @@ static void offer_warpgroups(const product_t *product, tiling_t tiling, offers_t
         int count = tiling.warpgroups_down * tiling.warpgroups_across, most_accumulators = count == 2   ? 192
                                                                                            : count == 3 ? 96
                                                                                                         : 64;
-        if (count == 1 && product->panel_count == 1 && product->span > 1)
-            most_accumulators = MAX_COLUMNS / 2; /* there is nothing to divide */
+        if (count == 1 && product->span > 1 && product->span == product->taps)
+            most_accumulators = MAX_COLUMNS / 2; /* a larger tile would leave few tiles, and many slices */
         if ((tiling.warpgroups_across - 1) * warpgroup_panels >= product->panel_count)
             continue;
         for (tiling.m_tiles = 1; tiling.m_tiles <= (tiling.warpgroups_down == 2 ? 2 : 1) &&
@@ -328,7 +335,7 @@ static void offer_warpgroups(const product_t *product, tiling_t tiling, offers_t
     }
 }
 
-/* Panels of half the width are tried where they pad the channels less. */
+/* Panels of half the width are tried where they pad the channels less, or whole ones are too wide. */
 static void offer_halos(const problem_t *problem, const target_t *target, tiling_t tiling, offers_t *offers) {
     product_t product;
     if (!product_of(problem, target, tiling.options, &product))
@@ -337,8 +344,9 @@ static void offer_halos(const problem_t *problem, const target_t *target, tiling
     if (!(tiling.options & OPTION_SWAPPED) && tiling.columns <= MAX_COLUMNS)
         offer_warpgroups(&product, tiling, offers);
     tiling.columns /= 2;
-    if (product.dw[AXIS_C] < 2LL * PANEL_CHANNELS &&
-        round_up(product.dw[AXIS_C], PANEL_CHANNELS / 2) % PANEL_CHANNELS != 0)
+    if (2 * tiling.columns > MAX_COLUMNS ||
+        (product.dw[AXIS_C] < 2LL * PANEL_CHANNELS &&
+         round_up(product.dw[AXIS_C], PANEL_CHANNELS / 2) % PANEL_CHANNELS != 0))
         offer_warpgroups(&product, tiling, offers);
 }
 
@@ -355,6 +363,11 @@ void weights_offer(const problem_t *problem, const target_t *target, offers_t *o
     for (tiling.columns = 32; tiling.columns < 256; tiling.columns += 64)
         if (channels == tiling.columns || (tiling.columns > 32 && channels % tiling.columns == 0))
             offer_warpgroups(&product, tiling, offers);
+    tiling.options = OPTION_NARROW;
+    for (tiling.columns = 96; tiling.columns <= 160 && tiling.columns <= channels && product.taps == 1 &&
+                              !product.has_planes && product.parts == 1;
+         tiling.columns += 64)
+        offer_warpgroups(&product, tiling, offers);
     tiling.options = OPTION_HALO;
     offer_halos(problem, target, tiling, offers);
     tiling.options |= OPTION_SWAPPED;
@@ -425,6 +438,7 @@ static void plan_product(recipe_t *recipe, const product_t *product, const tilin
     launch_define(launch, "CKD_HAS_PLANES", product->has_planes);
     launch_define(launch, "CKD_IS_SWAPPED", (tiling->options & OPTION_SWAPPED) != 0);
     launch_define(launch, "CKD_SPAN", product->span);
+    launch_define(launch, "CKD_X_CHANNELS", layout->x_channels);
     launch_define(launch, "CKD_IS_PERSISTENT", layout->jobs > layout->blocks || layout->spare_steps > 0);
     launch_define(launch, "CKD_MERGED", merged_splits(tiling));
     params->policy = cache_policy(tiling->options & OPTION_EVICT_FIRST);

@@ -17,6 +17,7 @@ constexpr int columns = CKD_COLUMNS;                     // a consumer's
 constexpr int warpgroups_down = CKD_WARPGROUPS_DOWN;     // consumers along the rows
 constexpr int warpgroups_across = CKD_WARPGROUPS_ACROSS; // and along the columns
 constexpr int span = CKD_SPAN;                           // taps that a panel of x serves, by shifting it
+constexpr int x_channels = CKD_X_CHANNELS;               // of a panel
 constexpr bool has_planes = CKD_HAS_PLANES;              // channels-first: a panel's rows are channels
 constexpr bool is_swapped = CKD_IS_SWAPPED;              // x is really dy, so the taps run backwards
 constexpr int merged = CKD_MERGED;                       // blocks of a cluster that add up their slices
@@ -24,18 +25,17 @@ constexpr bool is_persistent = CKD_IS_PERSISTENT;        // some blocks have sev
 constexpr bool whole_runs = CKD_WHOLE_RUNS;              // the result's channels come in 4s
 
 constexpr int warpgroups = warpgroups_down * warpgroups_across;
-constexpr int warpgroup_panels = span > 1 ? 1 : (columns + PANEL_CHANNELS - 1) / PANEL_CHANNELS;
+constexpr int warpgroup_panels = span > 1 ? 1 : (columns + x_channels - 1) / x_channels;
 constexpr int dy_panels = m_tiles * warpgroups_down, x_panels = warpgroup_panels * warpgroups_across;
-constexpr int x_channels = span > 1 ? columns / span : PANEL_CHANNELS; // of a panel
-constexpr int pixel_bytes = has_planes ? 2 : PANEL_ROW_BYTES;          // a pixel of tf32 counts as two
+constexpr int pixel_bytes = has_planes ? 2 : PANEL_ROW_BYTES; // a pixel of tf32 counts as two
 
 // A thread stores runs of four channels: for each 16 columns, two in each M tile.
 constexpr int run_count = m_tiles * columns / 8;
 using run_t = pack_t<float, 4>;
 
 static_assert(columns % 16 == 0 && columns <= 256 && warpgroups <= 3, "no such tile");
-static_assert(span == 1 || ((x_channels == 32 || x_channels == 64) && !has_planes),
-              "a tap has one panel of pixels");
+static_assert(x_channels == PANEL_CHANNELS || (x_channels == 32 && !has_planes), "TMA has no such swizzle");
+static_assert(span == 1 || (columns == span * x_channels && !has_planes), "a tap has one panel of pixels");
 static_assert(!is_swapped || span > 1, "see swap_operands");
 static_assert(merged <= max_cluster && run_count % merged == 0, "a cluster's blocks own equal shares");
 static_assert(merged == 1 || !is_persistent, "the mail overwrites the ring");
@@ -83,7 +83,7 @@ struct panel_t {
 CKD_DEVICE panel_t panel_of(const weights_params_t &params, int index) {
     panel_t panel;
     const u32_t within = divmod(index, params.channel_panels);
-    panel.channel = span > 1
+    panel.channel = columns % x_channels == 0
                         ? within * x_channels
                         : within / warpgroup_panels * columns + within % warpgroup_panels * PANEL_CHANNELS;
     CKD_UNROLL
@@ -214,43 +214,81 @@ CKD_DEVICE run_t whole_run(const hopper::accumulators_t (&acc)[m_tiles], int ind
     return run;
 }
 
-CKD_DEVICE void store_acc(const weights_params_t &params, const tile_t &tile, int first_row, int first_panel,
-                          const hopper::accumulators_t (&acc)[m_tiles]) {
-    const int lane = lane_id(), own_row = first_row + thread_id() / 32 % 4 * 16 + lane / 4;
-    const int own_channel = lane % 2 * 8 + lane % 4 / 2 * 4;
-    epilogue::reduction_t<4> unused{};
+// Where a thread's first run of a panel goes, and how many channels and rows are left from there.
+struct destination_t {
+    epilogue::position_t position;
+    int channels, rows;
+};
+
+CKD_DEVICE destination_t destination_of(const weights_params_t &params, const tile_t &tile, int first_row,
+                                        int index) {
+    const int lane = lane_id(), row = first_row + thread_id() / 32 % 4 * 16 + lane / 4;
+    panel_t panel = panel_of(params, index);
+    const int channel = panel.channel + lane % 2 * 8 + lane % 4 / 2 * 4;
     CKD_UNROLL
-    for (int column = 0; column < columns; column += x_channels) {
-        const int index = first_panel + (span > 1 ? 0 : column / PANEL_CHANNELS);
-        if (index >= params.panel_count)
-            continue;
-        const panel_t panel = panel_of(params, index);
-        const int channel = panel.channel + own_channel;
-        int tap[] = {panel.tap[0], panel.tap[1], span > 1 ? column / x_channels : panel.tap[2]};
+    for (int axis = 0; axis < 3 && is_swapped; axis++)
+        panel.tap[axis] = (axis == 2 ? span : params.taps[axis].value) - 1 - panel.tap[axis];
+    const auto position =
+        epilogue::locate(params.epilogue, tile.group, row, channel, panel.tap[0], panel.tap[1], panel.tap[2]);
+    return {epilogue::shifted(position, tile.slice * params.slice_stride),
+            index < params.panel_count ? params.channels - channel : 0, params.rows - row};
+}
+
+// With no branch where that is simple: each would take as long as several stores.
+CKD_DEVICE void store_run_if(bool condition, const weights_params_t &params,
+                             const epilogue::position_t &position, const run_t &run, int count) {
+#if CKD_PTX
+    if constexpr (epilogue::is_plain && whole_runs && CKD_RESULT_WIDTH >= 4 &&
+                  (sizeof(epilogue::result_t) == 2 || sizeof(epilogue::result_t) == 4)) {
+        const auto *const to = (epilogue::result_t *)params.epilogue.result.data + position.result;
+        const auto bits = words_of(convert<epilogue::result_t>(run));
+        if constexpr (sizeof bits == 16)
+            asm volatile(
+                "{.reg .pred p; setp.ne.u32 p, %0, 0; @p st.global.v4.b32 [%1], {%2, %3, %4, %5};}" ::"r"(
+                    (int)condition),
+                "l"(to), "r"(bits.words[0]), "r"(bits.words[1]), "r"(bits.words[2]), "r"(bits.words[3])
+                : "memory");
+        else
+            asm volatile("{.reg .pred p; setp.ne.u32 p, %0, 0; @p st.global.v2.b32 [%1], {%2, %3};}" ::"r"(
+                             (int)condition),
+                         "l"(to), "r"(bits.words[0]), "r"(bits.words[1])
+                         : "memory");
+        return;
+    }
+#endif
+    epilogue::reduction_t<4> unused{};
+    if (condition)
+        epilogue::finish(params.epilogue, position, run, unused, count);
+}
+
+// Stores x_channels of the columns from `column` on. The shuffles come first, since each would otherwise wait
+// behind a store's branch.
+CKD_DEVICE void store_panel(const weights_params_t &params, const destination_t &to, int column,
+                            const hopper::accumulators_t (&acc)[m_tiles]) {
+    const auto origin = epilogue::moved(params.epilogue, to.position, epilogue::axis_w,
+                                        span == 1 ? 0 : (is_swapped ? -column : column) / x_channels);
+    CKD_UNROLL
+    for (int half = 0; half < 2 * m_tiles; half++) {
+        const int row = half / 2 * PANEL_CHANNELS + half % 2 * 8, first = half * (columns / 16) + column / 16;
+        const int count = smaller(x_channels, columns - column) / 16,
+                  channels = row < to.rows ? to.channels : 0;
+        const auto position = epilogue::moved(params.epilogue, origin, epilogue::axis_n, row);
+        run_t runs[x_channels / 16];
         CKD_UNROLL
-        for (int axis = 0; axis < 3 && is_swapped; axis++)
-            tap[axis] = (axis == 2 ? span : params.taps[axis].value) - 1 - tap[axis];
-        auto origin = epilogue::locate(params.epilogue, tile.group, own_row, channel, tap[0], tap[1], tap[2]);
-        origin = epilogue::shifted(origin, tile.slice * params.slice_stride);
+        for (int i = 0; i < count; i++)
+            if (owns(first + i))
+                runs[i] = whole_run(acc, first + i);
         CKD_UNROLL
-        for (int half = 0; half < 2 * m_tiles; half++) {
-            const int row = half / 2 * PANEL_CHANNELS + half % 2 * 8;
-            const auto position = epilogue::moved(params.epilogue, origin, epilogue::axis_n, row);
-            const int channels_left = own_row + row < params.rows ? params.channels - channel : 0;
-            CKD_UNROLL
-            for (int c = 0; c < x_channels; c += 16) {
-                const int run = half * (columns / 16) + (column + c) / 16;
-                if (column + c >= columns || !owns(run))
-                    continue;
-                const run_t whole = whole_run(acc, run);
-                if (c < channels_left)
-                    epilogue::finish(params.epilogue,
-                                     epilogue::moved(params.epilogue, position, epilogue::axis_c, c), whole,
-                                     unused, whole_runs ? 4 : channels_left - c);
-            }
-        }
+        for (int i = 0; i < count; i++)
+            if (owns(first + i))
+                store_run_if(16 * i < channels, params,
+                             epilogue::moved(params.epilogue, position, epilogue::axis_c, 16 * i), runs[i],
+                             whole_runs ? 4 : channels - 16 * i);
     }
 }
+
+// If so, the results' addresses are found while the first stage is on its way.
+constexpr bool has_spare_registers = epilogue::extra_count == 0 && m_tiles * columns <= 192;
 
 CKD_DEVICE void compute_tile(const weights_params_t &params, const tile_t &tile, ring_t &ring,
                              int warpgroup) {
@@ -260,8 +298,20 @@ CKD_DEVICE void compute_tile(const weights_params_t &params, const tile_t &tile,
     const u64_t dy = hopper::descriptor_of<PANEL_ROW_BYTES>(base + first_m_tile * PANEL_BYTES);
     const u64_t x = hopper::descriptor_of<2 * x_channels>(
         base + dy_panels * PANEL_BYTES + first_panel * params.x_panel_pitch,
-        span > 1 ? params.dilation[2] * 2 * x_channels : PANEL_BYTES);
+        span > 1 ? params.dilation[2] * 2 * x_channels : STEP_PIXELS * 2 * x_channels);
     const releaser_t releaser(ring, cluster_size(params.shares), block_id() % merged);
+    destination_t destinations[warpgroup_panels];
+    const auto find_destinations = [&] {
+        CKD_UNROLL
+        for (int i = 0; i < warpgroup_panels; i++) {
+            destination_t &to = destinations[i];
+            to = destination_of(params, tile, tile.row + first_m_tile * PANEL_CHANNELS,
+                                tile.panel + first_panel + i);
+            to.position.result = found_now(to.position.result), to.channels = found_now(to.channels);
+        }
+    };
+    if constexpr (has_spare_registers)
+        find_destinations();
     hopper::accumulators_t acc[m_tiles]{};
     hopper::fence_accumulators(acc);
     int in_use = -1;
@@ -287,12 +337,16 @@ CKD_DEVICE void compute_tile(const weights_params_t &params, const tile_t &tile,
         in_use = ring.stage;
         ring.advance(params.stages);
     }
+    if constexpr (!has_spare_registers)
+        find_destinations();
     hopper::wgmma_wait<0>();
     hopper::fence_accumulators(acc);
     releaser.release(in_use);
     if constexpr (merged > 1)
         exchange_runs(params, acc);
-    store_acc(params, tile, tile.row + first_m_tile * PANEL_CHANNELS, tile.panel + first_panel, acc);
+    CKD_UNROLL
+    for (int column = 0; column < columns; column += x_channels)
+        store_panel(params, destinations[span > 1 ? 0 : column / x_channels], column, acc);
 }
 
 // Where accumulators are few, this bound leaves registers for the next launch to get ready.
@@ -302,13 +356,13 @@ CKD_KERNEL(most_warpgroups *WARPGROUP_THREADS, 1)
 convolve_weights(CKD_PARAMS(with_aligned_maps_t<weights_params_t>) params) {
     // Only two warpgroups can have more accumulators than an even share of the registers holds.
     constexpr bool moves_registers = warpgroups == 2 && m_tiles * columns > 192;
+    const fetch_t fetch(params.heads);
     if (thread_id() == 32) {
         hopper::prefetch_map(params.dy);
         hopper::prefetch_map(params.x);
     }
-    char *barriers = shared_memory() + params.stages.value * params.stage_pitch;
-    fetch_params(params.heads, barriers);
-    ring_t ring = open_ring<4 * warpgroups + 4>(barriers, params.heads, warpgroups, params.shares);
+    ring_t ring = open_ring<4 * warpgroups + 4>(params, fetch, params.stages.value * params.stage_pitch,
+                                                warpgroups, params.shares);
     const int warpgroup = warpgroup_id();
     if (warpgroup == warpgroups) {
         if constexpr (moves_registers)

@@ -11,6 +11,8 @@ enum { FEW_ACCUMULATORS = 80 }; /* of a thread */
 typedef struct {
     encoded_map_t dy, x;
     head_t heads[2];
+    divisor_t stages;
+    int stage_pitch, shares;
     walk_t dy_walk, x_walk;
     divisor_t plane_steps;
     int plane_step_pixels;
@@ -18,7 +20,7 @@ typedef struct {
     /* A cluster takes two row tiles or two column tiles as one. */
     divisor_t inner_tiles, outer_tiles, groups;
     int rows_are_inner; /* so that neighbouring blocks have the same columns */
-    int splits, shares;
+    int splits;
     int least_steps, longer_splits; /* so many splits have one step more */
     int spare_steps;                /* of a further split, which follows those */
     int jobs, blocks_with_one_job;  /* the other blocks share the other jobs */
@@ -27,8 +29,7 @@ typedef struct {
     int panel_count, dilation[3];
     int rows, channels;             /* K and C */
     int group_rows, group_channels; /* from one group to the next, in the tensor maps */
-    int x_panel_pitch, x_panel_bytes, stage_pitch;
-    divisor_t stages;
+    int x_panel_pitch, x_panel_bytes;
     long long slice_stride;
     unsigned long long policy;
     epilogue_params_t epilogue;

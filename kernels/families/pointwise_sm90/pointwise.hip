@@ -1,6 +1,8 @@
 // A pointwise layer as a plain matrix product. Such layers are brief or bound by memory, so this kernel has
 // few instructions before its first load, and no barrier between its warps after that. The result's
-// contiguous axis is wgmma's columns: channels, or the pixels of a channels-first image.
+// contiguous axis is wgmma's columns: channels, or the pixels of a channels-first image. Columns come in
+// finer steps than rows, so a flipped kernel has pixels there even channels-last, to share them evenly among
+// blocks.
 //
 //   shared memory at   holds
 //   0                  the ring's mbarriers, and then one for each box
@@ -18,6 +20,7 @@ constexpr int m_tiles = CKD_M_TILES;                       // a consumer's rows,
 constexpr int columns = CKD_COLUMNS;                       // wgmma's N
 constexpr int row_bytes = CKD_ROW_BYTES;                   // a stage's depth, and its swizzle
 constexpr bool has_planes = CKD_HAS_PLANES;                // the tensors are channels-first
+constexpr bool is_flipped = CKD_IS_FLIPPED;                // they are not, but channels are the rows
 constexpr int filter_panel_width = CKD_FILTER_PANEL_WIDTH; // 0 unless the filter is transposed
 constexpr int resident_blocks = CKD_RESIDENT_BLOCKS;       // that a multiprocessor's registers must hold
 constexpr int warp_boxes = CKD_WARP_BOXES;                 // staging buffers of each warp
@@ -25,11 +28,14 @@ constexpr int warp_boxes = CKD_WARP_BOXES;                 // staging buffers of
 static_assert(columns % 16 == 0 && m_tiles * columns <= 256,
               "whole stmatrix squares, which fit the registers");
 static_assert(!has_planes || (columns % PANEL_WIDTH == 0 && !epilogue::has_sums), "see product_of");
+static_assert(!is_flipped || !(has_planes || epilogue::has_sums || epilogue::has_residual), "see can_flip");
 static_assert(sizeof(epilogue::result_t) == 2, "stmatrix moves 16 bits");
 
 constexpr int rows = 64 * m_tiles * warpgroups, depth = row_bytes / 2, warps = 4 * warpgroups;
 constexpr int result_panels = (columns + PANEL_WIDTH - 1) / PANEL_WIDTH;
-constexpr int tile_pixels = has_planes ? columns : rows, tile_channels = has_planes ? rows : columns;
+constexpr bool rows_are_channels = has_planes || is_flipped;
+constexpr int tile_pixels = rows_are_channels ? columns : rows,
+              tile_channels = rows_are_channels ? rows : columns;
 
 // One stage of an operand. If it is transposed, its lines lie side by side in panels of `Width`, with a row
 // for each depth; otherwise `Width` is 0.
@@ -61,8 +67,8 @@ template <int Lines, int Width> struct operand_t {
 
 using image_t = operand_t<tile_pixels, has_planes ? PANEL_WIDTH : 0>;
 using filter_t = operand_t<tile_channels, filter_panel_width>;
-using rows_t = choose_t<has_planes, filter_t, image_t>;
-using columns_t = choose_t<has_planes, image_t, filter_t>;
+using rows_t = choose_t<rows_are_channels, filter_t, image_t>;
+using columns_t = choose_t<rows_are_channels, image_t, filter_t>;
 
 // A block keeps to its channels.
 struct share_t {
@@ -124,9 +130,9 @@ CKD_DEVICE void multiply_tile(const pointwise_params_t &params, ring_t &ring, in
     CKD_NO_UNROLL
     for (int step = 0; step < params.depth_steps; step++) {
         const u32_t image = image_address(params, ring), filter = filter_address(params, ring, step);
-        const u64_t own_rows = rows_t::describe((has_planes ? filter : image) +
+        const u64_t own_rows = rows_t::describe((rows_are_channels ? filter : image) +
                                                 rows_t::offset_of(warpgroup * m_tiles, 0)),
-                    all_columns = columns_t::describe(has_planes ? image : filter);
+                    all_columns = columns_t::describe(rows_are_channels ? image : filter);
         ring.wait_until_full();
         if constexpr (x_expr::exists)
             x_expr::rewrite_stage(params, ring, warpgroup, tile, step);
@@ -152,7 +158,7 @@ CKD_DEVICE void multiply_tile(const pointwise_params_t &params, ring_t &ring, in
 
 // But for a residual, the D tensors have one element for each channel. A thread's neighbouring columns share
 // an entry.
-constexpr int entry_channels = has_planes ? 1 : 2;
+constexpr int entry_channels = rows_are_channels ? 1 : 2;
 using entry_t = epilogue::extras_t<entry_channels>;
 
 CKD_DEVICE entry_t *extras_table(const pointwise_params_t &params) {
@@ -176,12 +182,12 @@ CKD_DEVICE pack_t<u32_t, 4> finish_square(const pointwise_params_t &params, cons
         ptx::ldmatrix<false>(residuals.elements, staged);
     entry_t entries[2]{};
     if constexpr (epilogue::extra_count > 0) {
-        const int first = has_planes ? row + lane_id() / 4 : column / 2 + lane_id() % 4;
+        const int first = rows_are_channels ? row + lane_id() / 4 : column / 2 + lane_id() % 4;
         entries[0] = extras_table(params)[first];
         entries[1] = extras_table(params)[first + 8 / entry_channels];
     }
     return bit_cast<pack_t<u32_t, 4>>(epilogue::results_of<8>([&](int i, auto &divider) {
-        entry_t entry = entries[has_planes ? i / 2 % 2 : i / 4];
+        entry_t entry = entries[rows_are_channels ? i / 2 % 2 : i / 4];
 #define CKD_TAKE_RESIDUAL(index, type, width, axes)                                                          \
     if constexpr (CKD_VARIES(axes))                                                                          \
         entry.t##index[i % entry_channels] = bit_cast<pack_t<type, 16 / sizeof(type)>>(residuals)[i];
@@ -285,6 +291,32 @@ CKD_DEVICE void publish_sums(const pointwise_params_t &params, int first_channel
                            smaller(columns, params.channels - first_channel) - column);
 }
 
+// The four warps of a warpgroup have 16 channels each, and transpose them into one another's boxes. A box
+// then holds 16 pixels.
+CKD_DEVICE void store_flipped(const pointwise_params_t &params, const share_t &share, int tile, int warp,
+                              int index, u32_t number, const float *acc) {
+    const int lane = lane_id(), member = warp % 4, row = row_of_box(warp, index),
+              column = index % result_panels * PANEL_WIDTH;
+    const u32_t boxes = ptx::shared_address(own_box(warp - member, number % warp_boxes));
+    const int own =
+        (lane / 16 * 8 + lane % 8) * PANEL_ROW_BYTES + ((2 * member + lane / 8 % 2) ^ lane % 8) * 16;
+    CKD_UNROLL
+    for (int c = 0; c < PANEL_WIDTH && column + c < columns; c += 16)
+        hopper::stmatrix_trans(
+            boxes + c / WARP_ROWS * warp_boxes * BOX_BYTES + own,
+            finish_square(params, acc + (column + c) / 2, nullptr, row, column + c).elements);
+    hopper::fence_async_proxy();
+    const bool is_last = index == tile_boxes - 1 && tile + params.round_step >= share.end_tile;
+    if (lane == 0 && !is_last) // so that after the barrier the next boxes are free
+        hopper::tma_store_wait<warp_boxes - 2>();
+    wave_barrier();
+    hopper::named_barrier_sync(2 + warp / 4, WARPGROUP_THREADS);
+    if (lane == 0 && column + member * WARP_ROWS < columns)
+        hopper::tma_store(params.result, boxes + member * warp_boxes * BOX_BYTES,
+                          share.channel + row - member * WARP_ROWS, 0,
+                          tile * tile_pixels + column + member * WARP_ROWS);
+}
+
 CKD_DEVICE void compute_tiles(const pointwise_params_t &params, const share_t &share, ring_t ring, int warp) {
     const int lane = lane_id();
     if (epilogue::has_residual && lane == 0)
@@ -299,6 +331,10 @@ CKD_DEVICE void compute_tiles(const pointwise_params_t &params, const share_t &s
         multiply_tile(params, ring, warp / 4, tile, acc);
         CKD_UNROLL
         for (int index = 0; index < tile_boxes; index++, boxes_sent++) {
+            if constexpr (is_flipped) {
+                store_flipped(params, share, tile, warp, index, boxes_sent, acc[index / result_panels]);
+                continue;
+            }
             const int row = row_of_box(warp, index), column = index % result_panels * PANEL_WIDTH;
             const char *const staged = own_box(warp, boxes_sent % warp_boxes);
             const u32_t box = ptx::shared_address(staged);
@@ -342,8 +378,21 @@ CKD_DEVICE void compute_tiles(const pointwise_params_t &params, const share_t &s
         publish_sums(params, share.channel, warp, channel_sums);
 }
 
+// A deep layer's blocks start with the first few lines of many pixels.
+CKD_DEVICE void prefetch_image(const pointwise_params_t &params) {
+    constexpr int line_bytes = 128;
+    const int first = (thread_id() / 32 * grid_size() + block_id()) * 32 + lane_id();
+    CKD_NO_UNROLL
+    for (int index = first; index < params.heads[1].bytes / line_bytes; index += grid_size() * 32 * warps) {
+        int pixel = index;
+        const int line = divmod(pixel, params.head_row_lines);
+        prefetch_l2(params.heads[1].data + (i64_t)pixel * params.head_row_pitch + line * line_bytes);
+    }
+}
+
 CKD_KERNEL(32 * warps + 32, resident_blocks)
 multiply_pointwise(CKD_PARAMS(with_aligned_maps_t<pointwise_params_t>) params) {
+    const params_fetch_t<3> fetch(&params.channel_tiles);
     const ring_t ring{ptx::shared_address(shared_memory())};
     const int warp = warp_id();
     if (warp == warps && hopper::elect_one()) {
@@ -354,11 +403,14 @@ multiply_pointwise(CKD_PARAMS(with_aligned_maps_t<pointwise_params_t>) params) {
             hopper::prefetch_map(params.residual);
         x_expr::prefetch_maps(params);
     }
-    prefetch_head<32 * warps>(params.heads[0]);
-    prefetch_head<32 * warps>(params.heads[1]);
-    ring.set_up<warps>(warp, warps);
+    ring.set_up<warps>(warp, warps); // all of them: asking how many there are would take longer
     const share_t share = own_share(params);
     block_barrier();
+    if (warp < warps) {
+        prefetch_head<32 * warps>(params.heads[0]);
+        prefetch_image(params);
+        fetch.drop(shared_memory() + UNREAD_OFFSET);
+    }
     pdl_wait();
     pdl_launch_dependents();
     if (warp < warps)

@@ -10,14 +10,15 @@
 #include "kernels/families/sm90/hopper.h"
 #include "kernels/family.h"
 
-enum { MAX_OFFERED = 8, MAX_TILINGS = 256, MAX_SIDE = 256 };
+enum { MAX_OFFERED = 8, MAX_FLIPPED = 4, MAX_TILINGS = 512, MAX_SIDE = 256 };
 
 /* An instance's choices. */
 typedef struct {
     int warpgroups, m_tiles, columns;
     int sharers; /* blocks on one multiprocessor */
     int rounds;  /* a block's tiles; 0 for an even share of all */
-    int prefetches, drops, unused;
+    int prefetches, drops;
+    int is_flipped; /* channels-last, with channels as the rows */
 } tiling_t;
 
 _Static_assert(sizeof(tiling_t) == sizeof(int[INSTANCE_CHOICES]), "a tiling is an instance's choices");
@@ -105,6 +106,10 @@ static int tile_rows(const tiling_t *tiling) {
     return 64 * tiling->warpgroups * tiling->m_tiles;
 }
 
+static bool rows_are_channels(const product_t *product, const tiling_t *tiling) {
+    return product->has_planes || tiling->is_flipped;
+}
+
 static int thread_count(const tiling_t *tiling) {
     return tiling->warpgroups * WARPGROUP_THREADS + 32;
 }
@@ -154,8 +159,9 @@ static bool divide_work(const product_t *product, const tiling_t *tiling, layout
 
 static bool layout_of(const product_t *product, const tiling_t *tiling, layout_t *layout) {
     enum { ENOUGH_STAGES = 8, LEAST_STAGES = 3 };
-    *layout = (layout_t){.tile_pixels = product->has_planes ? tiling->columns : tile_rows(tiling),
-                         .tile_channels = product->has_planes ? tile_rows(tiling) : tiling->columns};
+    *layout =
+        (layout_t){.tile_pixels = rows_are_channels(product, tiling) ? tiling->columns : tile_rows(tiling),
+                   .tile_channels = rows_are_channels(product, tiling) ? tile_rows(tiling) : tiling->columns};
     if (!divide_work(product, tiling, layout) || !registers_hold(product, tiling, tiling->sharers))
         return false;
     layout->image_bytes = operand_bytes(product, layout->tile_pixels, product->has_planes ? PANEL_WIDTH : 0);
@@ -220,31 +226,82 @@ static bool suits_columns(const product_t *product, int columns) {
                               (columns % PANEL_WIDTH == 0 || product->channels % columns == 0));
 }
 
+static int add_offer(const product_t *product, const tiling_t *tiling, offer_t *offer) {
+    layout_t layout;
+    if (!layout_of(product, tiling, &layout))
+        return 0;
+    *offer = (offer_t){*tiling, cost_of(product, tiling, &layout)};
+    return 1;
+}
+
+static const tiling_t shapes[] = {{.warpgroups = 1, .m_tiles = 1},
+                                  {.warpgroups = 2, .m_tiles = 1},
+                                  {.warpgroups = 3, .m_tiles = 1},
+                                  {.warpgroups = 2, .m_tiles = 2}};
+enum { SHAPES = sizeof shapes / sizeof *shapes };
+
 static int list_tilings(const product_t *product, offer_t offers[MAX_TILINGS]) {
-    static const tiling_t shapes[] = {
-        {.warpgroups = 1, .m_tiles = 1}, {.warpgroups = 2, .m_tiles = 1}, {.warpgroups = 2, .m_tiles = 2}};
     int count = 0;
-    for (size_t i = 0; i < sizeof shapes / sizeof *shapes; i++) {
+    for (int i = 0; i < SHAPES; i++) {
         tiling_t tiling = shapes[i];
         if (product->has_planes && tile_rows(&tiling) >= product->channels + 64)
             break;
         for (tiling.columns = 16; tiling.m_tiles * tiling.columns <= MAX_SIDE; tiling.columns += 16) {
             for (int schedule = 0; schedule < 4 && suits_columns(product, tiling.columns); schedule++) {
                 tiling.sharers = 1 + schedule % 2, tiling.rounds = schedule / 2 * 2;
-                layout_t layout;
-                if (layout_of(product, &tiling, &layout))
-                    offers[count++] = (offer_t){tiling, cost_of(product, &tiling, &layout)};
+                count += add_offer(product, &tiling, &offers[count]);
             }
         }
     }
     return count;
 }
 
+static bool can_flip(const product_t *product) {
+    return !product->has_planes && !has_residual(product) && !epilogue_has_sums(product->problem) &&
+           product->problem->x_expr.count == 0;
+}
+
+/* Their columns are the fewest with which a few rounds take all the pixels. */
+static int list_flipped(const product_t *product, offer_t offers[MAX_TILINGS]) {
+    enum { MOST_ROUNDS = 3 };
+    int count = 0;
+    for (int i = 0; i < SHAPES && can_flip(product) && tile_rows(&shapes[i]) < product->channels + 64; i++) {
+        tiling_t tiling = shapes[i];
+        tiling.is_flipped = true, tiling.sharers = 1;
+        int64_t units = product->target->processors / divide_up(product->channels, tile_rows(&tiling));
+        for (int rounds = 1; rounds <= MOST_ROUNDS && units > 0; rounds++) {
+            int64_t columns = round_up(divide_up(product->plane_pixels, rounds * units), 16);
+            if (tiling.m_tiles * columns > MAX_SIDE || columns == tiling.columns)
+                continue;
+            tiling.columns = (int)columns;
+            count += add_offer(product, &tiling, &offers[count]);
+        }
+    }
+    return count;
+}
+
 static void add_instance(instance_list_t *list, const product_t *product, const tiling_t *tiling) {
-    instance_add(list, &pointwise_sm90_family, tiling, "%dx%dx%d%s%s%s%s%s", tile_rows(tiling),
+    static const char *const prefetches[] = {"", ",early", ",early=1", ",early=3"};
+    instance_add(list, &pointwise_sm90_family, tiling, "%dx%dx%d%s%s%s%s%s%s", tile_rows(tiling),
                  tiling->columns, product->row_bytes / 2, product->problem->x_expr.count > 0 ? ",fused" : "",
-                 tiling->sharers > 1 ? ",paired" : "", tiling->rounds ? ",brief" : "",
-                 tiling->prefetches ? ",early" : "", tiling->drops ? ",drop" : "");
+                 tiling->is_flipped ? ",flipped" : "", tiling->sharers > 1 ? ",paired" : "",
+                 tiling->rounds ? ",brief" : "", prefetches[tiling->prefetches],
+                 tiling->drops ? ",drop" : "");
+}
+
+static void add_cheapest(instance_list_t *instances, const product_t *product, offer_t *offers, int count,
+                         int most) {
+    for (int chosen = 0; chosen < most && count > 0; chosen++) {
+        offer_t *best = offers;
+        for (int i = 1; i < count; i++)
+            best = offers[i].cost < best->cost ? &offers[i] : best;
+        tiling_t tiling = best->tiling;
+        *best = offers[--count];
+        for (int hints = 0; hints < (product->has_planes || tiling.rounds ? 4 : 6); hints++) {
+            tiling.prefetches = hints < 4 ? hints % 2 : hints - 2, tiling.drops = hints / 2 == 1;
+            add_instance(instances, product, &tiling);
+        }
+    }
 }
 
 static void list(const problem_t *problem, const target_t *target, instance_list_t *instances) {
@@ -252,18 +309,8 @@ static void list(const problem_t *problem, const target_t *target, instance_list
     if (!product_of(problem, target, &product))
         return;
     offer_t offers[MAX_TILINGS];
-    int count = list_tilings(&product, offers);
-    for (int chosen = 0; chosen < MAX_OFFERED && count > 0; chosen++) {
-        offer_t *best = offers;
-        for (int i = 1; i < count; i++)
-            best = offers[i].cost < best->cost ? &offers[i] : best;
-        tiling_t tiling = best->tiling;
-        *best = offers[--count];
-        for (int hints = 0; hints < 4; hints++) {
-            tiling.prefetches = hints % 2, tiling.drops = hints / 2;
-            add_instance(instances, &product, &tiling);
-        }
-    }
+    add_cheapest(instances, &product, offers, list_tilings(&product, offers), MAX_OFFERED);
+    add_cheapest(instances, &product, offers, list_flipped(&product, offers), MAX_FLIPPED);
 }
 
 static tiling_t derive(const instance_t *instance, const problem_t *problem, const target_t *target,
@@ -348,12 +395,13 @@ static void plan(const instance_t *instance, const problem_t *problem, const tar
     launch_define(launch, "CKD_COLUMNS", tiling.columns);
     launch_define(launch, "CKD_ROW_BYTES", product.row_bytes);
     launch_define(launch, "CKD_HAS_PLANES", product.has_planes);
+    launch_define(launch, "CKD_IS_FLIPPED", tiling.is_flipped);
     launch_define(launch, "CKD_FILTER_PANEL_WIDTH", filter_panel_width(&product, &layout));
     launch_define(launch, "CKD_RESIDENT_BLOCKS", 1 + registers_hold(&product, &tiling, 2));
     launch_define(launch, "CKD_WARP_BOXES", warp_boxes(&product, &tiling));
     print_wgmma(launch, tiling.columns, product.image->type, product.image->type,
-                product.has_planes && product.transposes_filter,
-                product.has_planes || product.transposes_filter);
+                rows_are_channels(&product, &tiling) && product.transposes_filter,
+                product.has_planes || (!tiling.is_flipped && product.transposes_filter));
 
     pointwise_params_t *params = launch->params;
     fill_params(params, &product, &tiling, &layout);
@@ -373,8 +421,19 @@ static void plan(const instance_t *instance, const problem_t *problem, const tar
     }
     x_expr_plan(launch, problem, recipe, layout.tile_pixels, product.row_bytes / 2, layout.x_offset);
     bind_head(launch, &params->heads[0], filter, product.filter);
+    params->head_row_lines = make_divisor(1);
+    params->head_row_pitch = PANEL_ROW_BYTES;
     if (tiling.prefetches)
         bind_head(launch, &params->heads[1], image, product.image);
+    if (tiling.prefetches > 1) {
+        int64_t pixels = smaller_of(product.plane_pixels, layout.units * layout.tile_pixels),
+                pitch = 2 * pixel_stride(product.image), bytes = (tiling.prefetches == 2 ? 1 : 3) << 20;
+        int64_t lines =
+            larger_of(smaller_of(bytes / pixels / PANEL_ROW_BYTES, 2 * product.depth / PANEL_ROW_BYTES), 1);
+        params->head_row_lines = make_divisor(lines);
+        params->head_row_pitch = (int)smaller_of(pitch, INT_MAX);
+        params->heads[1].bytes = (int)(pixels * lines * PANEL_ROW_BYTES);
+    }
     epilogue_finish_reductions(recipe, &epilogue);
 }
 

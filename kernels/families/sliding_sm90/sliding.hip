@@ -302,13 +302,14 @@ CKD_DEVICE void compute_jobs(const sliding_params_t &params, ring_t ring, int wa
 
 CKD_KERNEL(consumers + WARPGROUP_THREADS, 1)
 convolve_sliding(CKD_PARAMS(with_aligned_maps_t<sliding_params_t>) params) {
+    const fetch_t fetch(params.heads);
     if (thread_id() == 32)
         hopper::prefetch_map(params.image);
-    char *barriers = shared_memory() + params.barriers_offset;
-    fetch_params(params.heads, barriers);
     if constexpr (loads_planes)
-        landing_of({ptx::shared_address(barriers)}).set_up<4 * warpgroups + 4>(warp_id(), 1);
-    const ring_t ring = open_ring<4 * warpgroups + 4>(barriers, params.heads, warpgroups, SHARES_NOTHING);
+        landing_of({ptx::shared_address(shared_memory()) + params.barriers_offset})
+            .set_up<4 * warpgroups + 4>(warp_id(), 1, params.stages.value);
+    const ring_t ring =
+        open_ring<4 * warpgroups + 4>(params, fetch, params.barriers_offset, warpgroups, SHARES_NOTHING);
     const int warpgroup = warpgroup_id();
     if (warpgroup == warpgroups) {
         hopper::shrink_registers<loads_planes ? 56 : 32>();

@@ -10,6 +10,30 @@ CKD_DEVICE int warp_id() {
     return shuffle(thread_id() / 32, 0);
 }
 
+// Keeps the compiler from finding a value any later than here.
+template <typename T> CKD_DEVICE T found_now(T value) {
+#if CKD_PTX
+    if constexpr (sizeof(T) == 8)
+        asm volatile("" : "+l"(value));
+    else
+        asm volatile("" : "+r"(value));
+#endif
+    return value;
+}
+
+// Parameters reach the constant cache a line at a time, and a thread that needs eight would wait for each in
+// turn. So each warp asks for one at the start, and at last drops it in a word that nothing reads.
+template <int Lines> struct params_fetch_t {
+    int word;
+
+    CKD_DEVICE params_fetch_t(const void *first)
+        : word(found_now(((const int *)first)[(u32_t)thread_id() / 32 % Lines * 16])) {}
+
+    CKD_DEVICE void drop(char *sink) const {
+        *(volatile int *)sink = word;
+    }
+};
+
 // The first `Threads` of each block take part. It changes nothing, so it need not wait for an earlier launch.
 template <int Threads> CKD_DEVICE void prefetch_head(const head_t &head) {
     constexpr int line_bytes = 128;
@@ -33,12 +57,12 @@ struct ring_t {
 
     // Each of the first `Warps` warps takes a few stages: a warp sets up one barrier at a time whatever its
     // lanes do, and all in one warp take a microsecond. A block barrier must follow.
-    template <int Warps> CKD_DEVICE void set_up(int warp, int releases) const {
+    template <int Warps> CKD_DEVICE void set_up(int warp, int releases, int stages = MAX_STAGES) const {
         if (warp < Warps && hopper::elect_one()) {
             CKD_UNROLL
             for (int first = 0; first < MAX_STAGES; first += Warps) {
                 const ring_t own{barriers, first + warp};
-                if (own.stage < MAX_STAGES) {
+                if (first == 0 ? Warps <= MAX_STAGES || warp < MAX_STAGES : own.stage < stages) {
                     hopper::mbarrier_init(own.full(), 1);
                     hopper::mbarrier_init(own.empty(), releases);
                 }
