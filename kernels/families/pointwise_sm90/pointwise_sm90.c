@@ -17,7 +17,8 @@ typedef struct {
     int warpgroups, m_tiles, columns;
     int sharers; /* blocks on one multiprocessor */
     int rounds;  /* a block's tiles; 0 for an even share of all */
-    int prefetches, drops;
+    int prefetches;
+    short drops, stages_whole_tile;
     int is_flipped; /* channels-last, with channels as the rows */
 } tiling_t;
 
@@ -127,6 +128,8 @@ static bool registers_hold(const product_t *product, const tiling_t *tiling, int
 
 /* All but one of them wait for residuals. */
 static int warp_boxes(const product_t *product, const tiling_t *tiling) {
+    if (tiling->stages_whole_tile)
+        return (int)smaller_of(tiling->m_tiles * divide_up(tiling->columns, PANEL_WIDTH), 4);
     return !has_residual(product) ? 2 : tiling->m_tiles * tiling->columns > 2 * PANEL_WIDTH ? 4 : 3;
 }
 
@@ -282,11 +285,11 @@ static int list_flipped(const product_t *product, offer_t offers[MAX_TILINGS]) {
 
 static void add_instance(instance_list_t *list, const product_t *product, const tiling_t *tiling) {
     static const char *const prefetches[] = {"", ",early", ",early=1", ",early=3"};
-    instance_add(list, &pointwise_sm90_family, tiling, "%dx%dx%d%s%s%s%s%s%s", tile_rows(tiling),
+    instance_add(list, &pointwise_sm90_family, tiling, "%dx%dx%d%s%s%s%s%s%s%s", tile_rows(tiling),
                  tiling->columns, product->row_bytes / 2, product->problem->x_expr.count > 0 ? ",fused" : "",
                  tiling->is_flipped ? ",flipped" : "", tiling->sharers > 1 ? ",paired" : "",
-                 tiling->rounds ? ",brief" : "", prefetches[tiling->prefetches],
-                 tiling->drops ? ",drop" : "");
+                 tiling->rounds ? ",brief" : "", tiling->stages_whole_tile ? ",whole" : "",
+                 prefetches[tiling->prefetches], tiling->drops ? ",drop" : "");
 }
 
 static void add_cheapest(instance_list_t *instances, const product_t *product, offer_t *offers, int count,
@@ -301,6 +304,13 @@ static void add_cheapest(instance_list_t *instances, const product_t *product, o
             tiling.prefetches = hints < 4 ? hints % 2 : hints - 2, tiling.drops = hints / 2 == 1;
             add_instance(instances, product, &tiling);
         }
+        tiling.stages_whole_tile = tiling.drops = true;
+        layout_t layout;
+        if (has_residual(product) || tiling.is_flipped || warp_boxes(product, &tiling) <= 2 ||
+            !layout_of(product, &tiling, &layout))
+            continue;
+        for (tiling.prefetches = 0; tiling.prefetches < 2; tiling.prefetches++)
+            add_instance(instances, product, &tiling);
     }
 }
 
