@@ -17,25 +17,41 @@ static const char *ptx_name(dtype_t type) {
     return type == DTYPE_F32 ? "tf32" : type == DTYPE_I8 ? "s8" : dtype_name(type);
 }
 
-/* The instruction lists every accumulator's register, which a template cannot do. */
-void print_wgmma(launch_t *launch, int columns, dtype_t row_type, dtype_t column_type, bool rows_transposed,
-                 bool columns_transposed) {
+/* The instruction lists every accumulator's register, which a template cannot do. This prints it as far as
+ * the first operand, which takes `row_operands` of the statement's. */
+static void start_wgmma(launch_t *launch, int columns, dtype_t row_type, dtype_t column_type,
+                        int row_operands) {
     bool integer = dtype_is_integer(row_type);
     int count = columns / 2;
     launch_define_type(launch, "CKD_ACC_T", integer ? DTYPE_I32 : DTYPE_F32);
     launch_print(launch, "#define CKD_WGMMA_ACC(acc)");
     for (int i = 0; i < count; i++)
         launch_print(launch, "%s \"+%c\"(acc[%d])", i ? "," : "", integer ? 'r' : 'f', i);
-    launch_print(launch, "\n#define CKD_WGMMA \"{.reg .pred adds; setp.ne.b32 adds, %%%d, 0; ", count + 2);
+    launch_print(launch, "\n#define CKD_WGMMA \"{.reg .pred adds; setp.ne.b32 adds, %%%d, 0; ",
+                 count + row_operands + 1);
     launch_print(launch, "wgmma.mma_async.sync.aligned.m64n%dk%d.%s.%s.%s {", columns,
                  32 / dtype_size(row_type), integer ? "s32" : "f32", ptx_name(row_type),
                  ptx_name(column_type));
     for (int i = 0; i < count; i++)
         launch_print(launch, "%s%%%d", i ? ", " : "", i);
-    launch_print(launch, "}, %%%d, %%%d, adds%s", count, count + 1, integer ? "" : ", 1, 1");
+    launch_print(launch, "}, ");
+}
+
+void print_wgmma(launch_t *launch, int columns, dtype_t row_type, dtype_t column_type, bool rows_transposed,
+                 bool columns_transposed) {
+    start_wgmma(launch, columns, row_type, column_type, 1);
+    launch_print(launch, "%%%d, %%%d, adds%s", columns / 2, columns / 2 + 1,
+                 dtype_is_integer(row_type) ? "" : ", 1, 1");
     if (dtype_size(row_type) == 2)
         launch_print(launch, ", %d, %d", rows_transposed, columns_transposed);
     launch_print(launch, ";}\"\n");
+}
+
+void print_wgmma_from_registers(launch_t *launch, int columns, dtype_t type, bool columns_transposed) {
+    int first = columns / 2;
+    start_wgmma(launch, columns, type, type, 4);
+    launch_print(launch, "{%%%d, %%%d, %%%d, %%%d}, %%%d, adds, 1, 1, %d;}\"\n", first, first + 1, first + 2,
+                 first + 3, first + 4, columns_transposed);
 }
 
 double wgmma_clocks(int columns) {

@@ -16,6 +16,8 @@ launch_t *hopper_launch(recipe_t *recipe, const char *file, const char *entry, s
 
 void print_wgmma(launch_t *launch, int columns, dtype_t row_type, dtype_t column_type, bool rows_transposed,
                  bool columns_transposed);
+/* For wgmma_from_registers instead, and a type of 16 bits. */
+void print_wgmma_from_registers(launch_t *launch, int columns, dtype_t type, bool columns_transposed);
 
 /* The clocks of one such instruction: its arithmetic, or reading its operands from shared memory. */
 double wgmma_clocks(int columns);

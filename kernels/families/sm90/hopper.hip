@@ -176,6 +176,22 @@ CKD_DEVICE void tma_store(const encoded_map_t &map, u32_t address, int a, int b,
                  : "memory");
 }
 
+// A run of bytes, with no map. Both addresses and the length are multiples of 16.
+CKD_DEVICE void bulk_load(u32_t address, const void *from, int bytes, u32_t barrier) {
+    asm volatile(
+        "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(
+            address),
+        "l"(from), "r"(bytes), "r"(barrier)
+        : "memory");
+}
+
+CKD_DEVICE void bulk_store(void *to, u32_t address, int bytes) {
+    asm volatile("cp.async.bulk.global.shared::cta.bulk_group [%0], [%1], %2;\n"
+                 "cp.async.bulk.commit_group;" ::"l"(to),
+                 "r"(address), "r"(bytes)
+                 : "memory");
+}
+
 template <int Pending> CKD_DEVICE void tma_store_wait() {
     asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(Pending) : "memory");
 }
@@ -205,8 +221,17 @@ CKD_DEVICE void stmatrix_trans(u32_t address, const u32_t (&r)[4]) {
 }
 
 #ifdef CKD_WGMMA
-CKD_DEVICE void wgmma(accumulators_t &acc, u64_t rows, u64_t columns, bool adds) {
+// These two are templates so that only the one that CKD_WGMMA suits is compiled.
+template <int = 0> CKD_DEVICE void wgmma(accumulators_t &acc, u64_t rows, u64_t columns, bool adds) {
     asm volatile(CKD_WGMMA : CKD_WGMMA_ACC(acc) : "l"(rows), "l"(columns), "r"((int)adds));
+}
+
+// Word 2j + h of a thread is in row 16 warp + 8h + lane / 4, at depth 8j + 2 (lane % 4) and the next.
+template <int = 0>
+CKD_DEVICE void wgmma_from_registers(accumulators_t &acc, const u32_t (&rows)[4], u64_t columns, bool adds) {
+    asm volatile(CKD_WGMMA
+                 : CKD_WGMMA_ACC(acc)
+                 : "r"(rows[0]), "r"(rows[1]), "r"(rows[2]), "r"(rows[3]), "l"(columns), "r"((int)adds));
 }
 
 CKD_DEVICE void wgmma_fence() {

@@ -84,6 +84,13 @@ inline void tma_store(const encoded_map_t &map, u32_t address, int a, int b, int
     simulator_tensor_store(&map, address, 5, coordinates);
 }
 
+inline void bulk_load(u32_t address, const void *from, int bytes, u32_t barrier) {
+    simulator_bulk_load(address, from, bytes, barrier);
+}
+inline void bulk_store(void *to, u32_t address, int bytes) {
+    simulator_bulk_store(to, address, bytes);
+}
+
 template <int Pending> void tma_store_wait() {
     simulator_tensor_store_wait(Pending);
 }
@@ -109,6 +116,9 @@ inline void stmatrix_trans(u32_t address, const u32_t (&r)[4]) {
 #ifdef CKD_WGMMA
 inline void wgmma(accumulators_t &acc, u64_t rows, u64_t columns, bool adds) {
     simulator_wgmma(CKD_WGMMA, acc, rows, columns, adds);
+}
+inline void wgmma_from_registers(accumulators_t &acc, const u32_t (&rows)[4], u64_t columns, bool adds) {
+    simulator_wgmma_from_registers(CKD_WGMMA, acc, rows, columns, adds);
 }
 inline void wgmma_fence() {}
 inline void wgmma_commit() {

@@ -14,6 +14,8 @@ typedef struct {
     const lane_t *lane; /* of a store */
     int at[5], offsets[3];
     const void *site;
+    char *run; /* in global memory, if there is no map */
+    int run_bytes;
 } transfer_t;
 
 static transfer_t transfers[MAX_TRANSFERS];
@@ -95,6 +97,45 @@ static void perform(const transfer_t *transfer) {
         mbarrier_complete_bytes(transfer->barrier, row_count(map) * row_bytes(map));
 }
 
+static void perform_run(const transfer_t *transfer) {
+    const bool loads = transfer->barrier != NULL;
+    check_global(transfer->run, (size_t)transfer->run_bytes, !loads, transfer->site);
+    memcpy(loads ? transfer->shared : transfer->run, loads ? transfer->run : transfer->shared,
+           (size_t)transfer->run_bytes);
+    if (loads)
+        mbarrier_complete_bytes(transfer->barrier, transfer->run_bytes);
+}
+
+static transfer_t *add_transfer(unsigned address, size_t bytes, const void *site) {
+    if (transfer_count == MAX_TRANSFERS)
+        fault(site, "has more tensor copies in flight than the simulator can hold");
+    transfer_t *transfer = &transfers[transfer_count++];
+    *transfer = (transfer_t){.shared = shared_bytes_at(address, bytes, site), .site = site};
+    machine.clock++;
+    return transfer;
+}
+
+static transfer_t *start_run(unsigned address, const void *run, int bytes, const void *site) {
+    if (bytes <= 0 || bytes % PIECE != 0)
+        fault(site, "a bulk copy cannot move %d bytes", bytes);
+    transfer_t *transfer = add_transfer(address, (size_t)bytes, site);
+    transfer->run = (char *)run;
+    transfer->run_bytes = bytes;
+    check_alignment(transfer->shared, PIECE, site);
+    check_alignment(run, PIECE, site);
+    return transfer;
+}
+
+void simulator_bulk_load(unsigned address, const void *from, int bytes, unsigned barrier) {
+    transfer_t *transfer = start_run(address, from, bytes, CALL_SITE);
+    transfer->barrier = shared_bytes_at(barrier, 8, CALL_SITE);
+    memset(transfer->shared, POISON, (size_t)bytes);
+}
+
+void simulator_bulk_store(void *to, unsigned address, int bytes) {
+    start_run(address, to, bytes, CALL_SITE)->lane = machine.lane;
+}
+
 static transfer_t *start(const simulated_map_t *map, unsigned address, int dimensions, const int *at,
                          const void *site) {
     check_alignment(map, 64, site);
@@ -105,16 +146,10 @@ static transfer_t *start(const simulated_map_t *map, unsigned address, int dimen
     for (int axis = 1; map->im2col && axis < map->rank - 1; axis++)
         if (at[axis] < map->lower[axis - 1] || at[axis] >= (int)map->lengths[axis] + map->upper[axis - 1])
             fault(site, "an im2col load starts outside its bounding box");
-    if (transfer_count == MAX_TRANSFERS)
-        fault(site, "has more tensor copies in flight than the simulator can hold");
-    transfer_t *transfer = &transfers[transfer_count++];
-    *transfer =
-        (transfer_t){.map = map,
-                     .shared = shared_bytes_at(address, (size_t)row_count(map) * row_bytes(map), site),
-                     .site = site};
+    transfer_t *transfer = add_transfer(address, (size_t)row_count(map) * row_bytes(map), site);
+    transfer->map = map;
     check_alignment(transfer->shared, 128, site);
     memcpy(transfer->at, at, (size_t)dimensions * sizeof *at);
-    machine.clock++;
     return transfer;
 }
 
@@ -147,7 +182,7 @@ static void finish(const char *barrier, const lane_t *lane, int count) {
     int kept = 0;
     for (int i = 0; i < transfer_count; i++) {
         if (transfers[i].barrier == barrier && transfers[i].lane == lane && count-- > 0)
-            perform(&transfers[i]);
+            (transfers[i].map ? perform : perform_run)(&transfers[i]);
         else if (kept++ != i)
             transfers[kept - 1] = transfers[i];
     }

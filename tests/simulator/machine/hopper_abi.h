@@ -21,12 +21,16 @@ void simulator_store_async(unsigned address, unsigned barrier, const void *value
 void simulator_tensor_load(const void *map, unsigned address, unsigned barrier, int rank_mask, int dimensions,
                            const int *coordinates, const int *offsets);
 void simulator_tensor_store(const void *map, unsigned address, int dimensions, const int *coordinates);
+void simulator_bulk_load(unsigned address, const void *from, int bytes, unsigned barrier);
+void simulator_bulk_store(void *to, unsigned address, int bytes);
 void simulator_tensor_store_wait(int pending);
 void simulator_store_matrices(unsigned address, const unsigned *registers, int transposed);
 
 /* `instruction` is the PTX text. */
 void simulator_wgmma(const char *instruction, void *sums, unsigned long long a, unsigned long long b,
                      int adds);
+void simulator_wgmma_from_registers(const char *instruction, void *sums, const unsigned *a,
+                                    unsigned long long b, int adds);
 void simulator_wgmma_commit(void);
 void simulator_wgmma_wait(int pending_groups);
 

@@ -19,6 +19,8 @@ typedef struct {
     char *sums; /* the first lane's */
     uint64_t a, b;
     int adds, group;
+    bool has_registers; /* in place of `a` */
+    uint32_t registers[32][4];
 } product_t;
 
 typedef struct wave wave_t;

@@ -1,4 +1,5 @@
-/* wgmma, with both operands in swizzled shared memory. A warp's products are done when it waits for them. */
+/* wgmma, with operands in registers or swizzled shared memory. A warp's products are done when it waits for
+ * them. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -67,11 +68,21 @@ static void read_operand(operand_t operand, uint64_t descriptor, int depth, int 
     }
 }
 
+static void read_registers(simulator_type_t type, const product_t *product, float values[][MAX_COLUMNS]) {
+    for (int k = 0; k < DEPTH_BYTES / 2; k++)
+        for (int row = 0; row < WARP_ROWS; row++)
+            values[k][row] = matrix_element(
+                type, &product->registers[row % 8 * 4 + k % 8 / 2][k / 8 * 2 + row / 8], k % 2);
+}
+
 static void multiply(const wave_t *wave, const product_t *product) {
     static float a[MAX_DEPTH][MAX_COLUMNS], b[MAX_DEPTH][MAX_COLUMNS];
     const instruction_t instruction = parse(product->instruction);
-    read_operand(instruction.a, product->a, instruction.depth, wave->lanes->thread / 32 % 4 * WARP_ROWS,
-                 WARP_ROWS, a);
+    if (product->has_registers)
+        read_registers(instruction.a.type, product, a);
+    else
+        read_operand(instruction.a, product->a, instruction.depth, wave->lanes->thread / 32 % 4 * WARP_ROWS,
+                     WARP_ROWS, a);
     read_operand(instruction.b, product->b, instruction.depth, 0, instruction.columns, b);
     for (int row = 0; row < WARP_ROWS; row++) {
         float sums[MAX_COLUMNS] = {0};
@@ -92,14 +103,34 @@ static void multiply(const wave_t *wave, const product_t *product) {
 }
 
 /* The first lane speaks for the warp: the others' sums lie at the same place in their stacks. */
+static product_t *add_product(wave_t *wave, const product_t *product) {
+    if (wave->product_count == MAX_PENDING_PRODUCTS)
+        fault(wave->lanes->site, "has more products in flight than the simulator can hold");
+    product_t *added = &wave->products[wave->product_count++];
+    *added = *product;
+    added->group = wave->product_groups;
+    return added;
+}
+
 void simulator_wgmma(const char *instruction, void *sums, unsigned long long a, unsigned long long b,
                      int adds) {
-    wave_t *wave = machine.wave;
-    if (machine.lane != wave->lanes)
-        return;
-    if (wave->product_count == MAX_PENDING_PRODUCTS)
-        fault(CALL_SITE, "has more products in flight than the simulator can hold");
-    wave->products[wave->product_count++] = (product_t){instruction, sums, a, b, adds, wave->product_groups};
+    if (machine.lane == machine.wave->lanes)
+        add_product(machine.wave, &(product_t){instruction, sums, a, b, .adds = adds});
+}
+
+static void collect_registers(wave_t *wave) {
+    wave_require_all_lanes(wave);
+    product_t *added = add_product(wave, wave->lanes->operands);
+    for (int lane = 0; lane < wave->size; lane++)
+        memcpy(added->registers[lane], ((const product_t *)wave->lanes[lane].operands)->registers[0],
+               sizeof added->registers[lane]);
+}
+
+void simulator_wgmma_from_registers(const char *instruction, void *sums, const unsigned *a,
+                                    unsigned long long b, int adds) {
+    product_t own = {instruction, sums, .b = b, .adds = adds, .has_registers = true};
+    memcpy(own.registers[0], a, sizeof own.registers[0]);
+    wave_meet(collect_registers, &own, CALL_SITE);
 }
 
 void simulator_wgmma_commit(void) {
