@@ -1,10 +1,10 @@
-"""The banded family multiplies zeros beside each filter, which must not spread an infinity."""
+"""The banded families multiply zeros beside each filter, which must not spread an infinity."""
 
 import numpy as np
 import pytest
 
-SIMULATED = "sm_80"
-CHANNELS, SIZE, TAPS = 4, 13, 5
+SIMULATED = "sm_90"
+CHANNELS, SIZE, TAPS = 8, 13, 5
 PROBLEM = {"type": "f16", "batch": 1, "input": [SIZE] * 2, "filter": [TAPS] * 2, "groups": CHANNELS}
 PROBLEM |= {"in_channels": CHANNELS, "out_channels": CHANNELS, "pad_left": [2, 2], "pad_right": [2, 2]}
 
@@ -27,12 +27,14 @@ def run(client, op, layout, inputs, result, expected):
 
     problem = PROBLEM | {"op": op, "layout": layout}
     names = [instance["name"] for instance in client.call("instances", problem=problem)["instances"]]
-    name = next(name for name in names if name.startswith(("banded:", "host_")))
+    firsts = {name.split(":")[0]: name for name in reversed(names) if name.startswith(("banded", "host_"))}
+    assert firsts
     expected = in_memory(result, expected)
     args = {slot: client.upload(in_memory(slot, values)) for slot, values in inputs.items()}
-    args[result] = client.alloc(expected.nbytes)
-    client.call("run", problem=problem, args=args, instance=name)
-    np.testing.assert_array_equal(client.read(args[result], expected.shape, np.float16), expected, name)
+    for name in firsts.values():
+        args[result] = client.upload(np.zeros_like(expected))
+        client.call("run", problem=problem, args=args, instance=name)
+        np.testing.assert_array_equal(client.read(args[result], expected.shape, np.float16), expected, name)
 
 
 @pytest.mark.parametrize("layout", ["nhwc", "nchw"])

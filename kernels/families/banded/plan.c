@@ -72,12 +72,26 @@ static launch_t *add_launch(recipe_t *recipe, const banded_layer_t *layer, const
     return launch;
 }
 
-static void plan_weight(recipe_t *recipe, const banded_layer_t *layer, const banded_shape_t *shape,
-                        const target_t *target) {
-    /* Slices run along C, so there the groups take its place. */
+problem_t banded_by_group(const banded_layer_t *layer) {
     problem_t by_group = layer->problem;
     for (int slot = 0; slot < SLOT_COUNT; slot++)
         banded_swap_axes(&by_group.tensors[slot], AXIS_G, AXIS_C);
+    return by_group;
+}
+
+placed_tensor_t banded_filter(const banded_layer_t *layer, const recipe_t *recipe) {
+    placed_tensor_t filter = placed_tensor(&layer->problem, recipe, SLOT_W);
+    for (int axis = AXIS_D; axis < AXES && layer->problem.op == OP_BWD_DATA; axis++) {
+        int64_t last = (filter.tensor.lengths[axis] - 1) * filter.tensor.strides[axis];
+        filter.place = place_plus(filter.place, last * dtype_size(filter.tensor.type));
+        filter.tensor.strides[axis] *= -1;
+    }
+    return filter;
+}
+
+static void plan_weight(recipe_t *recipe, const banded_layer_t *layer, const banded_shape_t *shape,
+                        const target_t *target) {
+    problem_t by_group = banded_by_group(layer);
     slices_t slices = slices_reserve(recipe, &by_group, (int)shape->turns * shape->team);
     epilogue_t epilogue = slices_epilogue(&slices);
     launch_t *launch = add_launch(recipe, layer, shape, target, &epilogue);
@@ -102,12 +116,7 @@ static void plan_convolution(recipe_t *recipe, const banded_layer_t *layer, cons
                               ? shape->tiles * shape->groups
                               : shape->turns * tiling->threads * shape->target.run / tiling->channels);
     launch_t *launch = add_launch(recipe, layer, shape, target, &epilogue);
-    placed_tensor_t filter = placed_tensor(problem, recipe, SLOT_W);
-    for (int axis = AXIS_D; axis < AXES && problem->op == OP_BWD_DATA; axis++) {
-        int64_t last = (filter.tensor.lengths[axis] - 1) * filter.tensor.strides[axis];
-        filter.place = place_plus(filter.place, last * dtype_size(filter.tensor.type));
-        filter.tensor.strides[axis] *= -1;
-    }
+    placed_tensor_t filter = banded_filter(layer, recipe);
     view_bind(launch, &((banded_params_t *)launch->params)->filter, &filter);
     int lane_run = target->vendor == VENDOR_NVIDIA ? 2 : 4;
     launch_define(launch, "CKD_EXIT", layer->exit);

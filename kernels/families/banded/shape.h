@@ -3,6 +3,7 @@
 #ifndef CKD_KERNELS_BANDED_SHAPE_H
 #define CKD_KERNELS_BANDED_SHAPE_H
 
+#include "kernels/common/epilogue.h"
 #include "kernels/families/banded/params.h"
 #include "kernels/family.h"
 
@@ -52,6 +53,11 @@ bool banded_layer_of(const problem_t *problem, banded_layer_t *layer);
 /* False if the tiling does not fit in shared memory or in registers. */
 bool banded_shape_of(const banded_layer_t *layer, const banded_tiling_t *tiling, const target_t *target,
                      banded_shape_t *shape);
+
+/* Slices of the weight gradient run along C, so there the groups take its place. */
+problem_t banded_by_group(const banded_layer_t *layer);
+/* Mirrored, in backward data. */
+placed_tensor_t banded_filter(const banded_layer_t *layer, const recipe_t *recipe);
 
 banded_tiling_t banded_tiling_of(const instance_t *instance);
 void banded_swap_axes(tensor_t *tensor, int a, int b);
