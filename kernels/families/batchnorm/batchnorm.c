@@ -72,6 +72,30 @@ static void offer_one_pass(const offers_t *offers, bool small) {
         offer(offers, ONE_PASS, 8, 256, 4);
 }
 
+/* A cluster's meeting is much shorter than that of a cooperative launch. */
+static void offer_clusters(const offers_t *offers) {
+    enum { MOST_BLOCKS = 8, USABLE_PERCENT = 91 };
+    for (int bytes = 32; bytes <= 128; bytes *= 2) {
+        for (int threads = 256; threads <= 512; threads *= 2) {
+            int lanes = lanes_for(offers->matrix, bytes);
+            int64_t slices = divide_up(offers->matrix->columns, lanes);
+            int64_t blocks = offers->target->processors * (512 / threads) / slices;
+            if (blocks > 2)
+                blocks = blocks * USABLE_PERCENT / 100;
+            for (blocks = larger_of(smaller_of(blocks, MOST_BLOCKS), 1); blocks <= MOST_BLOCKS; blocks *= 2) {
+                int choices[INSTANCE_CHOICES] = {CLUSTER, lanes, threads, (int)blocks};
+                schedule_t schedule = batchnorm_schedule(choices, offers->matrix, offers->target);
+                if (2 * schedule.kept_steps < schedule.steps ||
+                    3 * slices * blocks < offers->target->processors)
+                    continue;
+                offer(offers, blocks > 1 ? CLUSTER : SINGLE_BLOCK, lanes, threads, (int)blocks);
+                if (schedule.kept_steps == schedule.steps)
+                    break;
+            }
+        }
+    }
+}
+
 /* Slices narrower than 128 bytes waste memory's bursts, and pay only where latency is all that counts.
  * Backward has more to keep than fits, and gains by telling the cache what to drop. */
 static void offer_large(const offers_t *offers) {
@@ -91,6 +115,8 @@ static void offer_large(const offers_t *offers) {
         if (hints)
             offer_keeping(offers, MULTI_BLOCK, usual, 512, 100, KEEP_PREFETCH);
     }
+    if (target_is_hopper(offers->target) && runs_cross_channels(matrix))
+        offer_clusters(offers);
     offer(offers, LAUNCHES, line, 256, 2);
     if (runs_cross_channels(matrix))
         offer(offers, LAUNCHES, wide, 256, 3);
