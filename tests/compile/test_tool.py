@@ -31,6 +31,14 @@ def test_it_fills_the_cache_which_then_needs_no_compiler(tmp_path):
     assert all(kernel["cached"] for kernel in second.kernels)
 
 
+def test_a_dry_run_needs_no_compiler(tmp_path):
+    options = ["--target", "gfx942", "--cache", tmp_path, "--compiler", "no-such-compiler", "--dry-run"]
+    result = ckd_compile(*options, *ONE_INSTANCE, *SMALL)
+    assert result.returncode == 0, result.stderr
+    (kernel,) = result.kernels
+    assert kernel["blocks"] > 0 and "registers" not in kernel and "error" not in kernel
+
+
 def test_an_nvidia_listing_is_ptx(tmp_path):
     result = ckd_compile("--target", "sm_90", "--dump", tmp_path, "--listing", *ONE_INSTANCE, *SMALL)
     if "libnvrtc.so" in result.stderr:

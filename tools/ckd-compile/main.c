@@ -25,6 +25,7 @@ static const char usage[] =
     "  --pass LIST         these passes (fwd, bwd_data, ..., or all) instead of the line's own\n"
     "  --dump DIR          write each kernel's source, code object and compiler log\n"
     "  --listing           with --dump: also its PTX or AMD assembly\n"
+    "  --dry-run           compile nothing: only list the launches\n"
     "  --json              one object a line for each kernel\n"
     "  --cache DIR         instead of $CKD_CACHE or ~/.cache/ckd/kernels\n"
     "  --compiler PROGRAM  for AMD targets, instead of $CKD_HIP_COMPILER, hipcc, hiprtc or clang\n"
@@ -105,6 +106,9 @@ static void read_option(session_t *session, int option) {
     case 'l':
         session->reporter.listing = true;
         break;
+    case 'n':
+        session->reporter.dry_run = true;
+        break;
     case 'J':
         session->reporter.json = true;
         break;
@@ -127,13 +131,12 @@ static void read_option(session_t *session, int option) {
 }
 
 static void read_options(session_t *session, int count, char **words) {
-    static const struct option options[] = {{"target", 1, 0, 't'},   {"processors", 1, 0, 'u'},
-                                            {"instance", 1, 0, 'i'}, {"first", 1, 0, 'f'},
-                                            {"pass", 1, 0, 'p'},     {"dump", 1, 0, 'd'},
-                                            {"listing", 0, 0, 'l'},  {"json", 0, 0, 'J'},
-                                            {"cache", 1, 0, 'c'},    {"compiler", 1, 0, 'C'},
-                                            {"jobs", 1, 0, 'j'},     {"help", 0, 0, 'h'},
-                                            {"version", 0, 0, 'V'},  {0}};
+    static const struct option options[] = {
+        {"target", 1, 0, 't'},   {"processors", 1, 0, 'u'}, {"instance", 1, 0, 'i'},
+        {"first", 1, 0, 'f'},    {"pass", 1, 0, 'p'},       {"dump", 1, 0, 'd'},
+        {"listing", 0, 0, 'l'},  {"json", 0, 0, 'J'},       {"cache", 1, 0, 'c'},
+        {"compiler", 1, 0, 'C'}, {"jobs", 1, 0, 'j'},       {"help", 0, 0, 'h'},
+        {"version", 0, 0, 'V'},  {"dry-run", 0, 0, 'n'},    {0}};
     for (int option; (option = getopt_long(count, words, "+h", options, NULL)) != -1;)
         read_option(session, option);
     if (!session->target_count)
@@ -183,7 +186,7 @@ static void plan_instances(session_t *session, const problem_t *problem, const t
         *planned =
             (planned_t){new_text(problem_key(problem).text), session->problems, *target, list.items[i], {0}};
         planned->recipe = instance_plan(&planned->instance, problem, target);
-        for (int l = 0; l < planned->recipe.launch_count; l++)
+        for (int l = 0; l < planned->recipe.launch_count && !session->reporter.dry_run; l++)
             if (planned->recipe.launches[l]->kind == LAUNCH_KERNEL)
                 compiler_prefetch(session->reporter.compiler, target, planned->recipe.launches[l]);
     }
@@ -268,7 +271,7 @@ int main(int count, char **words) {
                    session.problems ? "no instance matches" : "no problem was found");
     else if (*status.cache_error)
         give_up_on(&session, "the cache was not filled", status.cache_error);
-    else if (session.planned)
+    else if (session.planned && !session.reporter.dry_run)
         fprintf(stderr, "%lld kernels compiled, %lld failed; the cache is %s\n", (long long)status.compiled,
                 (long long)status.failed, status.cache);
     compiler_close(compiler);

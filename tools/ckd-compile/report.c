@@ -117,31 +117,33 @@ static bool dump(const reporter_t *reporter, const planned_t *planned, const lau
     return written;
 }
 
-/* `used` is NULL if the kernel failed. */
+/* `used` is NULL if the kernel failed, and in a dry run, where `error` is too. */
 static void print_object(const planned_t *planned, const launch_t *launch, const resources_t *used,
                          bool cached, const char *stem, const char *error) {
-    json_t *row = json_pack("{ss ss ss ss so*}", "target", planned->target.arch, "problem", planned->problem,
-                            "instance", planned->instance.name, "kernel", launch->entry, "files",
-                            text_json(*stem ? stem : NULL));
+    json_t *row =
+        json_pack("{ss ss ss ss so* si si sI}", "target", planned->target.arch, "problem", planned->problem,
+                  "instance", planned->instance.name, "kernel", launch->entry, "files",
+                  text_json(*stem ? stem : NULL), "shared_bytes", (int)launch->shared_bytes, "threads",
+                  (int)launch->threads, "blocks", (long long)launch_blocks(launch));
     if (used)
         json_object_update_new(row,
-                               json_pack("{si si si si si si sI sb}", "registers", used->registers,
-                                         "scalar_registers", used->scalar_registers, "spilled", used->spilled,
-                                         "scratch_bytes", used->scratch_bytes, "shared_bytes",
-                                         (int)launch->shared_bytes, "threads", (int)launch->threads, "blocks",
-                                         (long long)launch_blocks(launch), "cached", cached));
-    else
+                               json_pack("{si si si si sb}", "registers", used->registers, "scalar_registers",
+                                         used->scalar_registers, "spilled", used->spilled, "scratch_bytes",
+                                         used->scratch_bytes, "cached", cached));
+    else if (error)
         json_object_set_new(row, "error", text_json(error));
     print_json(row);
 }
 
-static void print_row(const planned_t *planned, const launch_t *launch, const resources_t *used) {
+static void print_row(const planned_t *planned, const launch_t *launch, const resources_t *used,
+                      const char *otherwise) {
     printf("  %-44s %-18s ", planned->instance.name, launch->entry);
     if (used)
-        printf("%9d %7d %7d %7d %7u %7u %7lld\n", used->registers, used->scalar_registers, used->spilled,
-               used->scratch_bytes, launch->shared_bytes, launch->threads, (long long)launch_blocks(launch));
+        printf("%9d %7d %7d %7d", used->registers, used->scalar_registers, used->spilled,
+               used->scratch_bytes);
     else
-        puts("failed");
+        printf("%-33s", otherwise);
+    printf(" %7u %7u %7lld\n", launch->shared_bytes, launch->threads, (long long)launch_blocks(launch));
 }
 
 static bool has_remarks(const char *log) {
@@ -166,7 +168,7 @@ static void report_kernel(reporter_t *reporter, const planned_t *planned, int in
     if (reporter->json)
         print_object(planned, launch, done ? &used : NULL, code.cached, stem, failure.message);
     else
-        print_row(planned, launch, done ? &used : NULL);
+        print_row(planned, launch, done ? &used : NULL, "failed");
     fflush(stdout);
     /* One mistake in a source fails all of its instances alike, so only the first failure shows its log. */
     if (has_remarks(code.log) && (done || !reporter->has_failed))
@@ -178,7 +180,15 @@ static void report_kernel(reporter_t *reporter, const planned_t *planned, int in
 }
 
 void report_instance(reporter_t *reporter, const planned_t *planned) {
-    for (int i = 0; i < planned->recipe.launch_count; i++)
-        if (planned->recipe.launches[i]->kind == LAUNCH_KERNEL)
+    for (int i = 0; i < planned->recipe.launch_count; i++) {
+        const launch_t *launch = planned->recipe.launches[i];
+        if (launch->kind != LAUNCH_KERNEL)
+            continue;
+        if (!reporter->dry_run)
             report_kernel(reporter, planned, i);
+        else if (reporter->json)
+            print_object(planned, launch, NULL, false, "", NULL);
+        else
+            print_row(planned, launch, NULL, "");
+    }
 }

@@ -8,7 +8,7 @@
 typedef struct {
     compiler_t *compiler;
     const char *dump; /* a folder, or NULL */
-    bool listing, json;
+    bool listing, json, dry_run;
     bool has_failed; /* on any kernel so far */
 } reporter_t;
 
