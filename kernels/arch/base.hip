@@ -110,7 +110,19 @@ CKD_DEVICE void block_barrier() {
 #endif
 }
 
-// The same among the lanes of one wave.
+// Orders its accesses to shared memory alone. On RDNA, block_barrier() also waits for every load from global
+// memory, and invalidates the vector cache. ROCm 6's compiler waits for them even at a fence marked "local".
+CKD_DEVICE void shared_barrier() {
+#if CKD_RDNA == 3 && !defined(CKD_SIMULATOR)
+    asm volatile("s_waitcnt lgkmcnt(0)\n\ts_barrier" ::: "memory");
+#elif CKD_RDNA == 4 && !defined(CKD_SIMULATOR)
+    asm volatile("s_wait_dscnt 0\n\ts_barrier_signal -1\n\ts_barrier_wait -1" ::: "memory");
+#else
+    block_barrier();
+#endif
+}
+
+// Orders the accesses of one wave's lanes.
 CKD_DEVICE void wave_barrier() {
 #if CKD_PTX
     __syncwarp();
@@ -146,13 +158,34 @@ template <typename T> CKD_DEVICE T shuffle_xor(T value, int lane_mask) {
 #endif
 }
 
-// Orders this thread's accesses as the whole device sees them. To hand data to another block: write, fence,
-// then an atomic; there: the atomic, fence, then read.
-CKD_DEVICE void device_fence() {
+// Each hexadecimal digit of Picks names one of the eight bytes.
+template <u32_t Picks> CKD_DEVICE u32_t pick_bytes(u32_t low, u32_t high) {
+#if CKD_PTX
+    return __byte_perm(low, high, Picks);
+#else
+    return __builtin_amdgcn_perm(
+        high, low, (Picks & 0xF) | (Picks & 0xF0) << 4 | (Picks & 0xF00) << 8 | (Picks & 0xF000) << 12);
+#endif
+}
+
+// To hand data to another block: write, release, then an atomic; there: the atomic, acquire, then read.
+CKD_DEVICE void release_to_device() {
 #if CKD_PTX
     ptx::device_fence();
 #else
-    __builtin_amdgcn_fence(__ATOMIC_ACQ_REL, "agent");
+    __builtin_amdgcn_fence(__ATOMIC_RELEASE, "agent");
+#if CKD_CDNA >= 3 && !defined(CKD_SIMULATOR)
+    // The fence writes L2 back. Where no store is outstanding, LLVM up to 22 drops the wait for that.
+    asm volatile("s_waitcnt vmcnt(0)" ::: "memory");
+#endif
+#endif
+}
+
+CKD_DEVICE void acquire_from_device() {
+#if CKD_PTX
+    ptx::device_fence();
+#else
+    __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "agent");
 #endif
 }
 

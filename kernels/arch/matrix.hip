@@ -85,7 +85,7 @@ template <typename T, bool IsB, int DepthBytes> struct fragment_t {
         constexpr int run = words_per_line < 4 ? words_per_line : 4;
         CKD_UNROLL
         for (int word = 0; word < word_count; word += run) {
-            const auto piece = *(const words_t<run> *)at(line_of(word), depth_of(word));
+            const auto piece = read_words<run>(at(line_of(word), depth_of(word)));
             CKD_UNROLL
             for (int i = 0; i < run; i++)
                 fragment.words[word + i] = piece[i];
@@ -95,7 +95,7 @@ template <typename T, bool IsB, int DepthBytes> struct fragment_t {
 
     // The same where each aligned piece of 16 bytes holds consecutive lines at one depth. Only
     // `transposes_in_hardware` makes that as fast as load().
-    static constexpr bool transposes_in_hardware = unit == mma_sync && sizeof(T) == 2;
+    static constexpr bool transposes_in_hardware = (unit == mma_sync || CKD_CDNA == 4) && sizeof(T) == 2;
 
     template <typename At> static CKD_DEVICE fragment_t load_transposed(At at) {
 #if CKD_NVIDIA
@@ -104,6 +104,15 @@ template <typename T, bool IsB, int DepthBytes> struct fragment_t {
             ptx::ldmatrix<true>(fragment.words.elements,
                                 at(8 * half_of_lines(), 8 * half_of_depth() + lane_id() % 8));
             return fragment;
+        } else
+#elif CKD_CDNA == 4
+        if constexpr (transposes_in_hardware) {
+            const u32_t lane = lane_id();
+            pack_t<words_t<2>, word_count / 2> pairs;
+            CKD_UNROLL
+            for (int pair = 0; pair < word_count / 2; pair++)
+                pairs[pair] = read_transposed(at(lane % 4 * 4, depth_of(2 * pair) + lane % 16 / 4));
+            return bit_cast<fragment_t>(pairs);
         } else
 #endif
             return gather([&](int line, int depth) { return *(const T *)at(line, depth); });

@@ -36,6 +36,27 @@ using operand_t = choose_t<!is_fp8<T> || (is_native_fp8<T> && is_native_fp8<Othe
 
 template <int Count> using words_t = pack_t<u32_t, Count>;
 
+// From shared memory. LLVM makes a read wait for all of gfx950's direct loads unless it has an alias scope,
+// which it gets from __restrict__.
+template <int Count> CKD_DEVICE words_t<Count> read_words(const void *__restrict__ shared) {
+#if CKD_CDNA == 4
+    typedef u32_t vector_t __attribute__((vector_size(4 * Count)));
+    return bit_cast<words_t<Count>>(vector_t(*(const vector_t *)shared));
+#else
+    return *(const words_t<Count> *)shared;
+#endif
+}
+
+// What uses these words starts no earlier. keep_instruction_order() binds only the last of AMD's schedulers.
+template <int Count> CKD_DEVICE void hold_back([[maybe_unused]] words_t<Count> &words) {
+#if CKD_AMD && !defined(CKD_SIMULATOR)
+    typedef u32_t vector_t __attribute__((vector_size(4 * Count)));
+    auto vector = bit_cast<vector_t>(words);
+    asm volatile("" : "+v"(vector));
+    words = bit_cast<words_t<Count>>(vector);
+#endif
+}
+
 #if CKD_NVIDIA
 
 // Two instructions of eight columns each.
@@ -76,6 +97,17 @@ CKD_VECTOR(i16x8_t, short, 8);
 CKD_VECTOR(i16x16_t, short, 16);
 #if CKD_CDNA == 4
 CKD_VECTOR(bf16x8_t, __bf16, 8);
+
+// Each 16 lanes read four rows of 16 elements from shared memory: lane l says where quarter l % 4 of row l /
+// 4 is, and gets column l.
+CKD_DEVICE words_t<2> read_transposed(const void *__restrict__ quarter) {
+#ifdef CKD_SIMULATOR
+    return bit_cast<words_t<2>>(simulator_read_transposed(quarter));
+#else
+    return bit_cast<words_t<2>>(
+        __builtin_amdgcn_ds_read_tr16_b64_v4i16((__attribute__((address_space(3))) i16x4_t *)quarter));
+#endif
+}
 #endif
 
 // WMMA reads its operands from all lanes, but LLVM sinks it into the divergent branch that uses its result,

@@ -20,11 +20,14 @@ CKD_BUFFER_LOAD(int, i32);
 CKD_BUFFER_LOAD(i32x2_t, v2i32);
 CKD_BUFFER_LOAD(i32x4_t, v4i32);
 
+CKD_DEVICE i32x4_t resource_of(const char *data, u32_t size) {
+    constexpr int untyped_and_checked = CKD_CDNA ? 0x00020000 : 0x31004000;
+    return i32x4_t{(int)(u64_t)data, (int)((u64_t)data >> 32 & 0xFFFF), (int)size, untyped_and_checked};
+}
+
 // Gives zeros for an offset past `size`.
 template <typename Value> CKD_DEVICE Value buffer_load(const char *data, u32_t size, u32_t offset) {
-    constexpr int untyped_and_checked = CKD_CDNA ? 0x00020000 : 0x31004000;
-    const i32x4_t resource = {uniform((int)(u64_t)data), uniform((int)((u64_t)data >> 32 & 0xFFFF)),
-                              uniform((int)size), untyped_and_checked};
+    const i32x4_t resource = resource_of(data, size);
     if constexpr (sizeof(Value) == 1)
         return bit_cast<Value>(buffer_load_i8(resource, offset, 0, 0));
     else if constexpr (sizeof(Value) == 2)
@@ -37,6 +40,22 @@ template <typename Value> CKD_DEVICE Value buffer_load(const char *data, u32_t s
         return bit_cast<Value>(buffer_load_v4i32(resource, offset, 0, 0));
 }
 
+#if CKD_CDNA == 4
+__attribute__((device)) void buffer_load_lds(i32x4_t resource, __attribute__((address_space(3))) void *lds,
+                                             int bytes, int offset, int scalar_offset, int constant_offset,
+                                             int cache) __asm("llvm.amdgcn.raw.buffer.load.lds");
+
+CKD_DEVICE void buffer_load_direct(void *shared, const char *data, u32_t size, u32_t offset) {
+    buffer_load_lds(resource_of(data, size), (__attribute__((address_space(3))) void *)shared, 16, offset, 0,
+                    0, 0);
+}
+
+// A fence would wait for all direct loads.
+template <int Pending> CKD_DEVICE void barrier_after_loads() {
+    asm volatile("s_waitcnt vmcnt(%0) lgkmcnt(0)\n\ts_barrier" ::"n"(Pending) : "memory");
+}
+#endif
+
 } // namespace amd
 #elif CKD_BUFFER_LOADS
 namespace amd {
@@ -44,6 +63,17 @@ namespace amd {
 template <typename Value> CKD_DEVICE Value buffer_load(const char *data, u32_t size, u32_t offset) {
     return (u64_t)offset + sizeof(Value) <= size ? *(const Value *)(data + offset) : Value{};
 }
+
+#if CKD_CDNA == 4
+CKD_DEVICE void buffer_load_direct(void *shared, const char *data, u32_t size, u32_t offset) {
+    simulator_load_direct(shared, (u64_t)offset + 16 <= size ? data + offset : nullptr);
+}
+
+template <int Pending> CKD_DEVICE void barrier_after_loads() {
+    simulator_wait_for_loads(Pending);
+    block_barrier();
+}
+#endif
 
 } // namespace amd
 #endif
@@ -58,11 +88,15 @@ template <typename Offset = u32_t> struct buffer_t {
     const char *data;
     Offset size;
 
+    // Buffer loads give zeros past the end, even if they are `valid`.
+    static constexpr bool checks_bounds = CKD_BUFFER_LOADS && sizeof(Offset) == 4;
+    static constexpr u32_t nowhere = 0x80000000;
+
     // A Value has 1, 2, 4, 8 or 16 bytes.
     template <typename Value> CKD_DEVICE Value load(Offset offset, bool valid) const {
 #if CKD_BUFFER_LOADS
-        if constexpr (sizeof(Offset) == 4)
-            return amd::buffer_load<Value>(data, size, valid ? offset : 0x80000000u);
+        if constexpr (checks_bounds)
+            return amd::buffer_load<Value>(data, size, valid ? offset : nowhere);
 #endif
         using bits_t = bits_of_t<sizeof(Value)>;
         bits_t bits = {};
@@ -82,7 +116,23 @@ template <typename Offset = u32_t> struct buffer_t {
 #endif
             *(bits_of_t<Bytes> *)shared = load<bits_of_t<Bytes>>(offset, valid);
     }
+
+#if CKD_CDNA == 4
+    // 16 bytes a lane, side by side from `shared` on, which is the same for all lanes. All take part. The
+    // bytes are there after a barrier_after_direct_loads that has waited for them.
+    CKD_DEVICE void load_direct(void *shared, u32_t offset, bool valid) const {
+        amd::buffer_load_direct(shared, data, size, valid ? offset : nowhere);
+    }
+#endif
 };
+
+#if CKD_CDNA == 4
+// A shared_barrier() that first waits for all of this wave's direct loads but the latest `Pending`.
+template <int Pending> CKD_DEVICE void barrier_after_direct_loads() {
+    static_assert(Pending < 64, "the counter has six bits");
+    amd::barrier_after_loads<Pending>();
+}
+#endif
 
 // On Hopper the address of shared memory comes from a slow special register, which the assembler would read
 // again inside loops. It cannot repeat a shuffle. All lanes take part.

@@ -12,8 +12,8 @@ set(CKD_SIMULATOR_FOLDER ${PROJECT_BINARY_DIR}/tests/simulator)
 set(CKD_SIMULATOR_LIBRARY ${CKD_SIMULATOR_FOLDER}/libsimulated_amdhip64.so)
 
 # The machine runs on its fibers' stacks, which the sanitizers' runtimes know nothing of, and must be quick.
-add_library(simulator_machine OBJECT machine/checks.c machine/copy_engine.c machine/matrix.c machine/scheduler.c
-                                     machine/signals.c machine/transfers.c machine/wgmma.c)
+add_library(simulator_machine OBJECT machine/checks.c machine/copy_engine.c machine/gfx950.c machine/matrix.c
+                                     machine/scheduler.c machine/signals.c machine/transfers.c machine/wgmma.c)
 target_compile_options(simulator_machine PRIVATE -O2 -march=x86-64-v3 -fno-sanitize=all -fno-strict-aliasing
                                                  -fno-semantic-interposition -fcf-protection=none)
 
@@ -60,7 +60,7 @@ configure_file(simulate.in ${CKD_SIMULATOR_FOLDER}/simulate @ONLY)
 foreach(target gfx90a gfx942 gfx1100 gfx1201 sm_80 sm_90)
   ckd_python_test(simulator_${target} test_families.py -k ${target})
 endforeach()
-# Only the full run has cases for the other three targets.
+# The other three targets have few cases, except in the full run.
 ckd_python_test(simulator_other_targets test_families.py -k "gfx908 or gfx950 or gfx1030 or has_cases")
 get_directory_property(long_tests TESTS)
 set_tests_properties(${long_tests} PROPERTIES TIMEOUT 14400)

@@ -69,9 +69,13 @@ struct team_t {
         }
         if (thread_id() < slice_channels(params))
             part_sums(params, slice, part, thread_id()) = own;
+        // By the memory models, thread 0's fences are enough. AMD's own grid barrier has them in every
+        // thread.
+        if constexpr (CKD_AMD)
+            release_to_device();
         block_barrier();
         if (thread_id() == 0) {
-            device_fence();
+            release_to_device();
             atomic_add(arrivals(params), 1u);
         }
         // A processor's requests leave in order, so prefetches before the arrival would hold up the whole
@@ -83,9 +87,11 @@ struct team_t {
         if (thread_id() == 0) {
             while (atomic_load(arrivals(params)) < (u32_t)(round + 1) * params.parts)
                 pause_briefly();
-            device_fence();
+            acquire_from_device();
         }
         block_barrier();
+        if constexpr (CKD_AMD)
+            acquire_from_device();
         return total_of_parts<9>(params, slice);
     }
 

@@ -48,7 +48,7 @@ CKD_DEVICE float join(const float *first, int stride, int count) {
 // Whether all the other parts have been written. The counter is then zero again.
 CKD_DEVICE bool arrives_last(int *arrivals, int parts) {
     int *place = shared_memory<int>();
-    device_fence();
+    release_to_device();
     block_barrier();
     if (thread_id() == 0) {
         *place = atomic_add(arrivals, 1);
@@ -58,7 +58,7 @@ CKD_DEVICE bool arrives_last(int *arrivals, int parts) {
     block_barrier();
     if (*place != parts - 1)
         return false;
-    device_fence();
+    acquire_from_device();
     return true;
 }
 

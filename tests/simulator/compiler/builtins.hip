@@ -37,6 +37,15 @@ __attribute__((always_inline)) inline void multiply(const A &a, const B &b, Sums
 // One fiber runs at a time, so only the compiler has to be kept in order.
 #define __builtin_amdgcn_fence(order, scope) __atomic_signal_fence(order)
 
+// Bytes 0 to 3 are the second operand's. Selectors past 7, which give constants and signs, are not used.
+inline unsigned __builtin_amdgcn_perm(unsigned high, unsigned low, unsigned selectors) {
+    const unsigned long bytes = (unsigned long)high << 32 | low;
+    unsigned result = 0;
+    for (int shift = 0; shift < 32; shift += 8)
+        result |= (unsigned)(bytes >> 8 * (selectors >> shift & 7) & 0xFF) << shift;
+    return result;
+}
+
 #define MFMA(name, a_type, b_type, depth, bytes)                                                             \
     template <typename Operand, typename Sums>                                                               \
     Sums __builtin_amdgcn_mfma_##name(Operand a, Operand b, Sums sums, int, int, int) {                      \

@@ -54,6 +54,12 @@ void simulator_copy_async(void *shared, const void *global, int bytes);
 void simulator_copy_commit(void);
 void simulator_copy_wait(int pending_groups);
 
+/* gfx950's buffer_load_dwordx4 with `lds`, where `global` is null for zeros; s_waitcnt vmcnt; and
+ * ds_read_b64_tr_b16. */
+void simulator_load_direct(void *shared, const void *global);
+void simulator_wait_for_loads(int pending);
+unsigned long simulator_read_transposed(const void *address);
+
 #ifdef __cplusplus
 }
 #endif

@@ -72,6 +72,10 @@ void check_shared(const lane_t *lane, const void *address, size_t size, bool wri
     for (history_t *byte = machine.block->history + offset, *end = byte + size; byte < end; byte++) {
         if (byte->written != before.written || byte->read != before.read) {
             before = after = *byte;
+            if (before.written == IN_FLIGHT)
+                fault(site,
+                      "missing wait: thread %d %s byte %td of shared memory, where a load is yet to land",
+                      lane->thread, verb(writes), byte - machine.block->history);
             const uint64_t other = writes ? before.read : before.written;
             if (is_unordered(other, lane->thread))
                 fault(site, "missing barrier: thread %d %s byte %td of shared memory, which thread %d %s",

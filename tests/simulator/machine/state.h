@@ -55,6 +55,8 @@ typedef struct {
     uint64_t written, read;
 } history_t;
 
+#define IN_FLIGHT (UINT64_MAX - 1) /* as `written`: a direct load has not been waited for */
+
 typedef struct {
     int id[3];
     wave_t waves[MAX_BLOCK_THREADS / 32];
