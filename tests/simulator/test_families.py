@@ -65,6 +65,23 @@ def test_schedules_that_are_seldom_the_most_promising(simulated, problem, instan
     assert status == 0 and result["verified"] and result["instance"] == instance, (result, simulated.log)
 
 
+WOVEN = "convbfp16 --layout NHWC -n 3 -c 120 -H 13 -W 11 -k 128 -y 2 -x 2 -p 1 -j 2 --epilogue 'acc+d0'"
+
+
+@pytest.mark.parametrize("simulated", ["gfx950", "gfx942", "gfx1201"], indirect=True)
+def test_the_woven_loop(simulated):
+    status, results = verify(simulated, WOVEN, "igemm:", "--first", "1")
+    assert status == 0 and len(results) == 3, (results, simulated.log)
+    assert all(result["verified"] and ",woven" in result["instance"] for result in results)
+
+
+@pytest.mark.parametrize("simulated", ["gfx950"], indirect=True)
+def test_transposing_reads_of_half_a_fragment(simulated):
+    problem = "convfp16 --layout NHWC -n 2 -g 4 -c 32 -H 6 -W 7 -k 32 -y 3 -x 3 -p 1 -q 1 -F 4"
+    status, (result,) = verify(simulated, problem, "grouped:", "--first", "1")
+    assert status == 0 and result["verified"], (result, simulated.log)
+
+
 def test_tables_join_until_they_are_full_on_gfx942(tmp_path):
     problem = "elementwise f32 nchw n40 c3 i400 y=bf16:nhwc d0 d1=f16:channel epilogue=s2*acc+d0*d1"
     with Daemon(tmp_path, simulate="gfx942", program=BUILD / "tests/simulator/ckd-joined") as daemon:

@@ -34,9 +34,9 @@ exec {COMPILER} "$@"
 
 @pytest.fixture
 def with_mistake(start_with_mistake, tmp_path):
-    def run(target, right, wrong):
+    def run(target, right, wrong, problem=PROBLEM):
         daemon = start_with_mistake(target, right, wrong)
-        status, results = verify(daemon, PROBLEM, "igemm:", "--first", "1")
+        status, results = verify(daemon, problem, "igemm:", "--first", "1")
         assert (tmp_path / "planted").exists(), "the sources no longer have the text to replace"
         return status, results, daemon.log
 
@@ -79,6 +79,26 @@ def test_fault(with_mistake, right, wrong, report):
     status, results, log = with_mistake("gfx90a", right, wrong)
     assert status == 1 and not results[0].get("verified")
     assert report in log
+
+
+@pytest.mark.parametrize(
+    "right, wrong, report",
+    [
+        ("barrier<stages - 1>();", "barrier<stages>();", "missing wait"),
+        ("barrier<1>();", "barrier<2>();", "missing wait"),
+        ("* threads + first_thread) * 16", "* threads + thread_id()) * 16", "differ in its address"),
+        (
+            "lane % 4 * 4, depth_of(2 * pair) + lane % 16 / 4",
+            "lane % 16 / 4 * 4, depth_of(2 * pair) + lane % 4",
+            "elements are wrong",
+        ),
+    ],
+    ids=["read_too_early", "overwritten_in_flight", "an_address_a_lane", "wrong_transposition"],
+)
+def test_gfx950s_direct_loads_and_transposing_reads(with_mistake, right, wrong, report):
+    problem = "convfp16 --layout NHWC -n 4 -c 64 -k 64 -H 11 -W 11 -y 3 -x 3 -p 1 -q 1 -F 2"
+    status, results, log = with_mistake("gfx950", right, wrong, problem)
+    assert status == 1 and report in log + results[0]["error"], (results, log)
 
 
 def test_a_record_is_checked_again_after_the_compiler_has_changed(start_daemon, start_with_mistake, tmp_path):

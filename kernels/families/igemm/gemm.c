@@ -138,8 +138,10 @@ void gemm_init(gemm_t *gemm, const problem_t *problem, const target_t *target, b
     int widest = MAX_ALIGNMENT / gemm->stored_size;
     if (packed)
         pack_operands(gemm, widest);
-    for (int i = 0; i < OPERANDS; i++)
+    for (int i = 0; i < OPERANDS; i++) {
         gemm->widths[i] = load_width(&gemm->operands[i], widest);
+        gemm->wide_offsets |= tensor_extent(&gemm->operands[i]) > INT_MAX;
+    }
     measure(gemm);
     gemm->wide_indices = needs_wide_indices(gemm);
 }

@@ -1,5 +1,5 @@
 // The portable implicit GEMM: acc[row][column] += a[row][depth] * b[column][depth]. Every wave both loads and
-// multiplies, through a ring of tiles.
+// multiplies, through a ring of tiles. AMD's large tiles have a main loop of their own, in woven.hip.
 //
 //                 rows     columns     depth       a              b
 //   fwd           pixels   k           taps by c   x, gathered    w
@@ -11,35 +11,40 @@
 //   the ring       [stages]: a's tile, then b's; after the main loop, [waves_deep][pass_rows][row_bytes]
 constexpr bool is_forward = CKD_IS_FORWARD;
 constexpr bool is_backward_weight = CKD_IS_BACKWARD_WEIGHT;
-constexpr bool has_phases = CKD_HAS_PHASES;     // backward data with a stride
-constexpr int spatial_rank = CKD_SPATIAL_RANK;  // less the axes that count as batch
-constexpr int tile_rows = CKD_TILE_ROWS;        // M
-constexpr int tile_columns = CKD_TILE_COLUMNS;  // N
-constexpr int tile_depth = CKD_TILE_DEPTH;      // K
-constexpr int waves_down = CKD_WAVES_DOWN;      // that divide M
-constexpr int waves_across = CKD_WAVES_ACROSS;  // N
-constexpr int waves_deep = CKD_WAVES_DEEP;      // K
-constexpr int stages = CKD_STAGES;              // of the ring
-constexpr bool in_cluster = CKD_IN_CLUSTER;     // whose blocks divide K
-constexpr bool tall_grid = CKD_TALL_GRID;       // the blocks go on along y
-constexpr bool wide_indices = CKD_WIDE_INDICES; // 64 bits
-constexpr bool wide_offsets = CKD_WIDE_OFFSETS; // likewise
+constexpr bool has_phases = CKD_HAS_PHASES;    // backward data with a stride
+constexpr int spatial_rank = CKD_SPATIAL_RANK; // less the axes that count as batch
+constexpr int tile_rows = CKD_TILE_ROWS;       // M
+constexpr int tile_columns = CKD_TILE_COLUMNS; // N
+constexpr int tile_depth = CKD_TILE_DEPTH;     // K
+constexpr int waves_down = CKD_WAVES_DOWN;     // that divide M
+constexpr int waves_across = CKD_WAVES_ACROSS; // N
+constexpr int waves_deep = CKD_WAVES_DEEP;     // K
+constexpr int stages = CKD_STAGES;             // of the ring
+constexpr bool woven = CKD_WOVEN;
+constexpr bool loads_directly = woven && stages > 1; // into shared memory, on gfx950
+constexpr int loaded_rows = CKD_LOADED_ROWS;         // tile_rows, and any that give all threads as many loads
+constexpr bool in_cluster = CKD_IN_CLUSTER;          // whose blocks divide K
+constexpr bool tall_grid = CKD_TALL_GRID;            // the blocks go on along y
+constexpr bool wide_indices = CKD_WIDE_INDICES;      // 64 bits
+constexpr bool wide_offsets = CKD_WIDE_OFFSETS;      // likewise
 constexpr bool rounds_to_tf32 = CKD_TF32;
 constexpr int stored_size = CKD_STORED_SIZE; // of an element in the ring
 constexpr int a_width = CKD_A_WIDTH;         // channels that one load moves
 constexpr int b_width = CKD_B_WIDTH;         // likewise
 constexpr bool flat_depth = CKD_FLAT_DEPTH;  // the operand that is not gathered has one stride along K
 constexpr bool step_in_one_tap = CKD_STEP_IN_ONE_TAP;   // tile_depth divides the channels
+constexpr bool whole_steps = CKD_WHOLE_STEPS;           // it is known to divide the depth
 constexpr bool caches_filter = CKD_CACHES_FILTER;       // in L1
 constexpr int passes = CKD_PASSES;                      // in which the accumulators leave
 constexpr int run_length = CKD_RUN_LENGTH;              // channels that a thread stores at once
 constexpr bool whole_runs = CKD_WHOLE_RUNS;             // run_length divides the channels
 constexpr bool lanes_along_rows = CKD_LANES_ALONG_ROWS; // the result is channels-first
 
-static_assert(tile_rows % (16 * waves_down * passes) == 0, "a wave has whole fragments in each pass");
-static_assert(tile_columns % (16 * waves_across) == 0, "a wave has whole fragments");
+static_assert(tile_rows % (16 * waves_down) == 0 && tile_columns % (16 * waves_across) == 0,
+              "a wave has whole fragments");
 static_assert(tile_depth * stored_size % (32 * waves_deep) == 0, "a wave has whole steps");
-static_assert(stages >= 2 && (!in_cluster || passes == 1), "loads run ahead, and a mailbox is used once");
+static_assert(stages >= 2 || woven, "loads run ahead");
+static_assert(!in_cluster || passes == 1, "a mailbox is used once");
 
 #include "kernels/families/igemm/operand.hip"
 #include "kernels/families/igemm/result.hip"
@@ -57,7 +62,7 @@ constexpr int fragments_down = tile_rows / waves_down / 16,
 using product =
     matrix_t<a_stored_t, b_stored_t, smaller(matrix::best_depth_bytes<a_stored_t>, wave_depth *stored_size)>;
 using acc_t = product::acc_t;
-using a_t = operand_t<a_in_t, a_stored_t, product::a, tile_rows, a_width, row_space, is_backward_weight,
+using a_t = operand_t<a_in_t, a_stored_t, product::a, loaded_rows, a_width, row_space, is_backward_weight,
                       !is_backward_weight>;
 using b_t = operand_t<b_in_t, b_stored_t, product::b, tile_columns, b_width, column_space, !is_forward,
                       is_backward_weight>;
@@ -112,7 +117,7 @@ struct wave_t {
 
     // Writes the accumulators of the rows that belong to one pass of the epilogue.
     CKD_DEVICE void stage_acc(char *shared, int pass) const {
-        constexpr int per_pass = fragments_down / passes;
+        constexpr int per_pass = pass_rows / waves_down / 16;
         CKD_UNROLL
         for (int i = 0; i < fragments_down; i++) {
             if (i / per_pass != pass)
@@ -133,6 +138,9 @@ struct wave_t {
     }
 };
 
+#if CKD_WOVEN
+#include "kernels/families/igemm/woven.hip"
+#else
 // The ring of tiles. A step's loads start `stages - 1` steps before it is multiplied.
 struct pipeline_t {
     const igemm_params_t &params;
@@ -174,7 +182,7 @@ struct pipeline_t {
         CKD_NO_UNROLL
         for (index_t step = 0; step < work.steps; step++) {
             wait_for_copies<stages - 2>();
-            block_barrier();
+            shared_barrier();
             fetch(step + stages - 1, vacant);
             keep_instruction_order();
             wave.multiply(ring + oldest);
@@ -185,6 +193,7 @@ struct pipeline_t {
         }
     }
 };
+#endif
 
 CKD_KERNEL(threads, 1) igemm(CKD_PARAMS(igemm_params_t) given) {
     const igemm_params_t &params = read_on_demand(given);
@@ -199,7 +208,7 @@ CKD_KERNEL(threads, 1) igemm(CKD_PARAMS(igemm_params_t) given) {
     char *const received = shared + IGEMM_MAILBOX_BYTES;
     char *const ring = in_cluster ? received + tile_rows * row_bytes : shared;
 
-    pipeline_t pipeline(params, work, ring);
+    pipeline_t pipeline(given, work, ring); // read on demand, they would be read again at every step
     pipeline.fill();
     if constexpr (in_cluster)
         mailbox.open(tile_rows * tile_columns * sizeof(acc_t));
@@ -217,9 +226,9 @@ CKD_KERNEL(threads, 1) igemm(CKD_PARAMS(igemm_params_t) given) {
         writer.find_channels(params, work);
     CKD_NO_UNROLL
     for (int pass = 0; pass < passes; pass++) {
-        block_barrier();
+        shared_barrier();
         wave.stage_acc(ring, pass);
-        block_barrier();
+        shared_barrier();
         if constexpr (in_cluster) {
             exchange_acc<acc_t>(params, work, ring, mailbox, received);
             writer.write(params, work, received, work.rank * rows, rows, 1 << params.cluster_shift);

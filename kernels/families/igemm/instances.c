@@ -26,8 +26,6 @@ typedef struct {
 } tile_t;
 
 static const tile_t tiles[] = {
-    {256, 128, 64, 2, 2, 1, 2, MFMA},
-    {128, 256, 64, 2, 2, 1, 2, MFMA},
     {256, 128, 64, 4, 2, 1, 4, MMA},
     {128, 128, 128, 2, 2, 1, 3, MFMA | MMA},
     {128, 128, 64, 2, 2, 1, 2, MFMA},
@@ -64,15 +62,32 @@ static const tile_t tiles[] = {
     {32, 16, 256, 1, 1, 4, 6, MMA},
 };
 
-enum { TILE_COUNT = sizeof tiles / sizeof *tiles };
+/* For the woven loop. A few large blocks fill the device only if their number suits it, so each tile takes
+ * whichever height is cheapest, down to half of this one. */
+static const tile_t woven_tiles[] = {
+    {256, 128, 128, 2, 2, 1, 3, MFMA}, {208, 128, 128, 1, 4, 1, 3, MFMA}, {128, 256, 128, 1, 4, 1, 3, MFMA},
+    {64, 192, 128, 1, 4, 1, 3, MFMA},  {256, 64, 128, 4, 1, 1, 3, MFMA},  {128, 128, 128, 2, 2, 1, 3, MFMA},
+    {128, 128, 64, 4, 2, 1, 1, WMMA},  {160, 128, 64, 2, 4, 1, 1, WMMA},  {128, 64, 64, 2, 2, 1, 1, WMMA},
+    {64, 128, 64, 2, 2, 1, 1, WMMA},
+};
+
+enum {
+    TILE_COUNT = sizeof tiles / sizeof *tiles,
+    WOVEN_TILE_COUNT = sizeof woven_tiles / sizeof *woven_tiles
+};
 
 /* The cost model. A processor's units each have a rate, and the busiest sets the pace, unless too few blocks
  * are resident to cover the latency of memory. All of its numbers are guesses, made before any timing. */
 static const double launch_us = 1.5, exposed = 0.25, l2_bytes_per_clock = 40, cluster_bytes_per_clock = 20;
 static const double load_latency = 800, block_latency = 1200, step_latency = 300, cluster_latency = 400;
 static const double load_instructions = 10, step_instructions = 40, epilogue_instructions = 200;
+static const double woven_load_instructions = 6, woven_exposed = 0.1;
 static const double exchange_latency = 200, clocks_per_result = 0.08, fma_flops_per_lane = 1.2;
 static const double mma_sync_share_on_hopper = 0.7, usable_in_fours = 0.92, usable_in_eights = 0.85;
+
+static double exposed_share(const igemm_config_t *config) {
+    return config->woven ? woven_exposed : exposed;
+}
 
 static double flops_per_clock(const gemm_t *gemm, const target_t *target) {
     double f16_rate = target->flops_per_us / target->processors / target->clocks_per_us;
@@ -97,11 +112,13 @@ static double step_clocks(const igemm_config_t *config, const gemm_t *gemm, cons
     double fragments =
         (rows * config->waves_across + columns * config->waves_down) * depth * gemm->stored_size;
     double loads = (rows / gemm->widths[OPERAND_A] + columns / gemm->widths[OPERAND_B]) * depth;
-    double instructions = load_instructions * loads + step_instructions * igemm_threads(config, target);
+    double instructions = config->woven
+                              ? woven_load_instructions * loads
+                              : load_instructions * loads + step_instructions * igemm_threads(config, target);
     double arithmetic = 2 * rows * columns * depth / flops_per_clock(gemm, target);
     double moving = fmax((loaded + fragments) / target->shared_bytes_per_clock, loaded / l2_bytes_per_clock);
     return overlapped(arithmetic, overlapped(moving, instructions / target->lanes_per_clock, exposed),
-                      exposed);
+                      exposed_share(config));
 }
 
 static double epilogue_clocks(const igemm_config_t *config, const target_t *target) {
@@ -124,9 +141,9 @@ static double cost_of(const igemm_config_t *config, const gemm_t *gemm, const ta
     double steps = (double)igemm_steps(config, gemm);
     double step = step_clocks(config, gemm, target), epilogue = epilogue_clocks(config, target);
     double busy = blocks_each * (steps * step + epilogue);
-    double one_block =
-        block_latency + (config->cluster > 1 ? cluster_latency : 0) + epilogue +
-        steps * overlapped(step, fmax(step_latency, load_latency / (config->stages - 1)), exposed);
+    double latency = fmax(step_latency, load_latency / fmax(config->stages - 1, 1));
+    double one_block = block_latency + (config->cluster > 1 ? cluster_latency : 0) + epilogue +
+                       steps * overlapped(step, latency, exposed_share(config));
     double clocks =
         overlapped(busy, ceil(blocks_each / resident_blocks(config, gemm, target)) * one_block, exposed);
 
@@ -148,7 +165,7 @@ typedef struct {
 } offer_t;
 
 typedef struct {
-    offer_t offers[2 * TILE_COUNT];
+    offer_t offers[2 * (TILE_COUNT + WOVEN_TILE_COUNT)];
     int count;
     offer_t without_workspace;
 } market_t;
@@ -225,6 +242,11 @@ static void price(market_t *market, offer_t *best, const igemm_config_t *config,
 /* Tries the splits that give each processor one block, or a few. */
 static void price_splits(market_t *market, offer_t *best, igemm_config_t config, const gemm_t *gemm,
                          const target_t *target) {
+    if (gemm->problem.split_k > 0) {
+        config.slices = gemm->problem.split_k;
+        price(market, best, &config, gemm, target);
+        return;
+    }
     int64_t tile_count = igemm_tiles(&config, gemm), steps = igemm_steps(&config, gemm);
     /* A cluster deals out the tile's rows evenly, and keeps a second copy of its accumulators. */
     bool can_cluster = (config.rows & (config.rows - 1)) == 0 && config.rows * config.columns <= 128 * 64;
@@ -242,21 +264,63 @@ static void price_splits(market_t *market, offer_t *best, igemm_config_t config,
     }
 }
 
+/* Its registers hold only loads of 16 bytes, with 32-bit addresses. */
+static bool can_weave(const tile_t *tile, const gemm_t *gemm) {
+    bool can =
+        !gemm->wide_indices && !gemm->wide_offsets && 2 * gemm->depth * gemm->stored_size > tile->depth_bytes;
+    for (int i = 0; i < OPERANDS; i++)
+        can &= gemm->widths[i] * gemm->stored_size == MAX_ALIGNMENT;
+    return can;
+}
+
+/* gfx950 loads straight into shared memory what needs no conversion, and transposes 16 bits as it reads. */
+static bool can_load_directly(const gemm_t *gemm, const target_t *target) {
+    bool can = strcmp(target->arch, "gfx950") == 0;
+    for (int i = 0; i < OPERANDS; i++)
+        can &= dtype_size(gemm->operands[i].type) == gemm->stored_size &&
+               (!is_transposed(gemm, i) || gemm->stored_size == 2);
+    return can;
+}
+
+static void price_heights(market_t *market, const tile_t *tile, const gemm_t *gemm, const target_t *target,
+                          bool packed) {
+    igemm_config_t config = {
+        .columns = tile->columns,
+        .depth = (int16_t)(tile->depth_bytes / gemm->stored_size),
+        .waves_down = tile->waves_down,
+        .waves_across = tile->waves_across,
+        .waves_deep = tile->waves_deep,
+        .cluster = 1,
+        .slices = 1,
+        .packed = packed,
+        .woven = true,
+    };
+    /* A sum shorter than the ring would only keep other blocks from its memory. */
+    bool direct = can_load_directly(gemm, target) && igemm_steps(&config, gemm) >= tile->stages;
+    config.stages = (int16_t)(direct ? tile->stages : 1);
+    int unit = is_transposed(gemm, OPERAND_A) ? 64 : 16 * tile->waves_down;
+    offer_t best = {0};
+    for (int rows = tile->rows / unit * unit; 2 * rows >= tile->rows; rows -= unit) {
+        config.rows = (int16_t)rows;
+        price_splits(market, &best, config, gemm, target);
+    }
+    if (best.config.rows > 0)
+        market->offers[market->count++] = best;
+}
+
 static void price_tiles(market_t *market, const gemm_t *gemm, const target_t *target, bool packed) {
     for (const tile_t *tile = tiles; tile < tiles + TILE_COUNT; tile++) {
         igemm_config_t config = config_of(tile, gemm, target, packed);
         if (!(tile->units >> gemm->unit & 1) || !fits_registers(&config, gemm, target))
             continue;
         offer_t best = {0};
-        if (gemm->problem.split_k > 0) {
-            config.slices = gemm->problem.split_k;
-            price(market, &best, &config, gemm, target);
-        } else {
-            price_splits(market, &best, config, gemm, target);
-        }
+        price_splits(market, &best, config, gemm, target);
         if (best.config.rows > 0)
             market->offers[market->count++] = best;
     }
+    for (const tile_t *tile = woven_tiles; tile < woven_tiles + WOVEN_TILE_COUNT; tile++)
+        if (tile->units >> gemm->unit & 1 && can_weave(tile, gemm))
+            price_heights(market, tile, gemm, target, packed);
 }
 
 static int compare_offers(const void *left, const void *right) {
@@ -286,9 +350,10 @@ static void add_instance(instance_list_t *list, const igemm_config_t *config) {
         snprintf(cluster, sizeof cluster, ",cluster=%d", config->cluster);
     if (config->slices > 1)
         snprintf(slices, sizeof slices, ",split=%d", config->slices);
-    instance_add(list, &igemm_family, choices, "%dx%dx%dx%d,waves=%dx%dx%d%s%s%s", config->rows,
+    instance_add(list, &igemm_family, choices, "%dx%dx%dx%d,waves=%dx%dx%d%s%s%s%s", config->rows,
                  config->columns, config->depth, config->stages, config->waves_down, config->waves_across,
-                 config->waves_deep, cluster, slices, config->packed ? ",packed" : "");
+                 config->waves_deep, config->woven ? ",woven" : "", cluster, slices,
+                 config->packed ? ",packed" : "");
 }
 
 static void list_instances(const problem_t *problem, const target_t *target, instance_list_t *list) {

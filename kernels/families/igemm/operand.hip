@@ -1,30 +1,21 @@
 // An operand's way from global memory, through a tile in shared memory, into fragments.
 #include "kernels/arch/matrix.hip"
 #include "kernels/arch/memory.hip"
-#include "kernels/families/igemm/work.hip"
+#include "kernels/families/igemm/terms.hip"
 
-// What an index along the lines, or along the depth, adds to an element's place.
-struct term_t {
-    offset_t offset;
-    index_t coordinates[3]; // of the gathered operand alone
-};
+// Turns rows of channels, one for each of 2 or 4 depths, into words that each hold those depths of a channel.
+CKD_DEVICE void interleave_words(u32_t (&words)[2]) {
+    const u32_t first = pick_bytes<0x5410>(words[0], words[1]);
+    words[1] = pick_bytes<0x7632>(words[0], words[1]);
+    words[0] = first;
+}
 
-template <space_t Space, bool Gathered>
-CKD_DEVICE term_t term_of(const igemm_params_t &params, const work_t &work, const long long (&strides)[4],
-                          index_t index) {
-    const digits_t digits = digits_of<Space>(params, work, index);
-    term_t term{digits.other * (offset_t)strides[3], {}};
-    CKD_UNROLL
-    for (int axis = first_axis; axis < 3 && Space != of_channels; axis++) {
-        const igemm_axis_t &along = params.axes[axis];
-        index_t at = digits.spatial[axis];
-        if constexpr (Gathered)
-            at = Space == of_taps ? at * (index_t)along.tap_step
-                                  : at * (index_t)along.pixel_step + work.origin[axis];
-        term.coordinates[axis] = at;
-        term.offset += (offset_t)at * (offset_t)strides[axis];
-    }
-    return term;
+CKD_DEVICE void interleave_words(u32_t (&words)[4]) {
+    u32_t low[2] = {pick_bytes<0x5140>(words[0], words[1]), pick_bytes<0x5140>(words[2], words[3])};
+    u32_t high[2] = {pick_bytes<0x7362>(words[0], words[1]), pick_bytes<0x7362>(words[2], words[3])};
+    interleave_words(low);
+    interleave_words(high);
+    words[0] = low[0], words[1] = low[1], words[2] = high[0], words[3] = high[1];
 }
 
 // T is the type in global memory, and Stored the one that is multiplied. A load moves Width channels, which
@@ -40,19 +31,33 @@ struct operand_t {
     static constexpr int interleave = interleaved ? 4 / size : 1;
     static constexpr bool in_background =
         copies_in_background<Width * size> && same_type<T, Stored> && interleave == 1;
+    // For gfx950's transposing read, a tile is made of panels: [panel][depth][line].
+    static constexpr bool in_panels = CKD_AMD && Transposed && !interleaved;
+    static constexpr int panel_lines = smaller(Lines & -Lines, 64), panel_row_bytes = panel_lines * size;
+
+    // On AMD, vector arithmetic takes time from the matrix instructions. Where a step moves all threads
+    // alike, the scalar unit moves the buffer instead; and pixels, which it does not, are counted on.
+    static constexpr bool moves_buffer =
+        buffer_t<offset_t>::checks_bounds &&
+        (spatial_rank == 0 || (!Gathered && (flat_depth || step_in_one_tap)));
+    static constexpr bool counts_pixels = CKD_AMD && is_backward_weight && spatial_rank > 0 &&
+                                          (Gathered || !flat_depth) && !wide_indices;
 
     // Threads form a grid whose rows run along the channels. An index along the depth is taken apart anew
     // at each step, so the grid gives a thread as few of those as coalescing allows.
     static constexpr int line_count = Transposed ? Lines / Width : Lines;
     static constexpr int depth_count = tile_depth / (Transposed ? interleave : Width);
     static constexpr int wanted_along = !Transposed ? depth_count : Width * size >= 8 ? 8 : 16;
-    static constexpr int most_along = Transposed ? line_count & -line_count : threads;
+    static constexpr int most_along = in_panels    ? panel_lines / Width
+                                      : Transposed ? line_count & -line_count
+                                                   : threads;
     static constexpr int along =
         smaller(larger(wanted_along, Transposed ? threads / depth_count : 1), most_along);
     static constexpr int line_threads = Transposed ? along : threads / along;
     static constexpr int depth_threads = threads / line_threads;
     static constexpr int line_repeats = (line_count + line_threads - 1) / line_threads;
     static constexpr int depth_repeats = (depth_count + depth_threads - 1) / depth_threads;
+    static constexpr int repeats = depth_repeats * line_repeats;
 
     using vector_t = pack_t<T, Width>;
     using bits_t = bits_of_t<sizeof(vector_t)>;
@@ -61,17 +66,31 @@ struct operand_t {
     term_t lines[line_repeats];
     u32_t places[depth_repeats][line_repeats]; // in the tile
     bits_t fetched[depth_repeats][interleave][line_repeats];
+    int first_thread = loads_directly ? wave_id() * wave_size : 0; // of the wave
+    odometer_t<Gathered> odometer;
+    term_t pixels[depth_repeats][interleave]; // of the next step to be fetched
+
+    // A direct load puts the lanes' pieces side by side, so it is the choice of piece that is swizzled.
+    static CKD_DEVICE u32_t place_in_row() {
+        const u32_t thread = thread_id();
+        if constexpr (!loads_directly)
+            return thread % along;
+        else if constexpr (in_panels)
+            return byte_of(thread % along * Width, thread / along) / 16 % along;
+        else
+            return byte_of(thread / along, thread % along * Width) / 16 % along;
+    }
 
     static CKD_DEVICE int line_at(int repeat) {
         const u32_t thread = thread_id();
-        return Transposed ? (thread % along + repeat * along) * Width
+        return Transposed ? (place_in_row() + repeat * along) * Width
                           : thread / along + repeat * line_threads;
     }
 
     static CKD_DEVICE int depth_at(int repeat) {
         const u32_t thread = thread_id();
         return Transposed ? (thread / along + repeat * depth_threads) * interleave
-                          : (thread % along + repeat * along) * Width;
+                          : (place_in_row() + repeat * along) * Width;
     }
 
     // A small tile leaves some threads nothing to load.
@@ -83,6 +102,11 @@ struct operand_t {
     static CKD_DEVICE u32_t byte_of(u32_t line, u32_t depth) {
         if constexpr (!Transposed) {
             return swizzled<tile_depth * size>(line, depth * size);
+        } else if constexpr (in_panels) {
+            // Half a wave reads 32 bytes from each of the depths 0 to 3 and 8 to 11, and there are 64 banks.
+            const u32_t slot = (depth / 8 % 2 | (depth & 2)) % (panel_row_bytes / 32);
+            return (line / panel_lines * tile_depth + depth) * panel_row_bytes +
+                   (line % panel_lines * size ^ slot * 32);
         } else if constexpr (!interleaved) {
             return swizzled<Lines * size>(depth, line * size);
         } else {
@@ -101,7 +125,7 @@ struct operand_t {
         for (int d = 0; d < depth_repeats; d++) {
             CKD_UNROLL
             for (int i = 0; i < line_repeats; i++) {
-                if ((Transposed ? d : i) >= period) {
+                if (!in_panels && (Transposed ? d : i) >= period) {
                     places[d][i] =
                         places[Transposed ? d - period : d][Transposed ? i : i - period] + period_bytes;
                 } else {
@@ -130,6 +154,16 @@ struct operand_t {
                 keep_in_register(lines[i].coordinates[axis]);
         }
         find_places();
+        if constexpr (counts_pixels) {
+            odometer.set(params, work, operand.depth_strides);
+            CKD_UNROLL
+            for (int d = 0; d < depth_repeats; d++) {
+                CKD_UNROLL
+                for (int part = 0; part < interleave; part++)
+                    pixels[d][part] =
+                        depth_term(params, operand, work, work.first_step * tile_depth, depth_at(d) + part);
+            }
+        }
     }
 
     static CKD_DEVICE term_t depth_term(const igemm_params_t &params, const igemm_operand_t &operand,
@@ -156,8 +190,58 @@ struct operand_t {
         return inside;
     }
 
-    // Starts one step's loads; deposit() or wait_for_copies() completes them. Unwanted loads into registers
-    // are masked: behind a branch, AMD's compiler would wait for them at once.
+    // What a thread's loads at one depth of one step have in common.
+    struct source_t {
+        buffer_t<offset_t> buffer;
+        term_t term;
+        bool exists;
+    };
+
+    // Unwanted loads are masked: behind a branch, AMD's compiler would wait for the others at once.
+    CKD_DEVICE source_t source_of(const igemm_params_t &params, const igemm_operand_t &operand,
+                                  const work_t &work, index_t first_depth, bool wanted, int d,
+                                  int part) const {
+        const int depth = depth_at(d) + part;
+        const bool exists = whole_steps || first_depth + depth < work.depth;
+        if constexpr (moves_buffer) {
+            const offset_t passed = depth_term(params, operand, work, first_depth, 0).offset;
+            return {{buffer.data + passed, wanted ? buffer.size - passed : 0},
+                    {depth * (offset_t)operand.depth_strides[3], {}},
+                    exists};
+        } else {
+            return {buffer,
+                    counts_pixels ? pixels[d][part] : depth_term(params, operand, work, first_depth, depth),
+                    bool(wanted & exists)};
+        }
+    }
+
+    // Starts one load. All of them are started, in the order of the steps and of `i`.
+    CKD_DEVICE void fetch_one(const igemm_params_t &params, const source_t &source, char *tile, int d,
+                              int part, int i) {
+        const offset_t offset = lines[i].offset + source.term.offset;
+        const bool valid = source.exists & in_image(params, lines[i], source.term);
+        if constexpr (counts_pixels)
+            if (i == line_repeats - 1)
+                odometer.advance(pixels[d][part]);
+#if CKD_CDNA == 4
+        if constexpr (loads_directly) {
+            static_assert(repeats * threads * 16 == tile_bytes &&
+                              (!Transposed || along * Width == panel_lines),
+                          "the waves' loads follow one another through the tile");
+            source.buffer.load_direct(tile + ((i * depth_repeats + d) * threads + first_thread) * 16, offset,
+                                      valid);
+            return;
+        }
+#endif
+        const bool has_place = in_tile(line_at(i), depth_at(d) + part);
+        if constexpr (!in_background)
+            fetched[d][part][i] = source.buffer.template load<bits_t>(offset, valid & has_place);
+        else if (has_place)
+            source.buffer.template copy<sizeof(vector_t), !Gathered && caches_filter>(tile + places[d][i],
+                                                                                      offset, valid);
+    }
+
+    // Starts one step's loads; deposit() or wait_for_copies() completes them.
     CKD_DEVICE void fetch(const igemm_params_t &params, const igemm_operand_t &operand, const work_t &work,
                           index_t first_depth, bool wanted, char *tile) {
         if (in_background && !wanted)
@@ -166,57 +250,68 @@ struct operand_t {
         for (int d = 0; d < depth_repeats; d++) {
             CKD_UNROLL
             for (int part = 0; part < interleave; part++) {
-                const int depth = depth_at(d) + part;
-                const term_t term = depth_term(params, operand, work, first_depth, depth);
-                const bool exists = wanted & (step_in_one_tap || first_depth + depth < work.depth);
+                const source_t source = source_of(params, operand, work, first_depth, wanted, d, part);
                 CKD_UNROLL
-                for (int i = 0; i < line_repeats; i++) {
-                    const offset_t offset = lines[i].offset + term.offset;
-                    const bool valid = exists & in_image(params, lines[i], term);
-                    if constexpr (!in_background)
-                        fetched[d][part][i] =
-                            buffer.template load<bits_t>(offset, valid & in_tile(line_at(i), depth));
-                    else if (in_tile(line_at(i), depth))
-                        buffer.template copy<sizeof(vector_t), !Gathered && caches_filter>(
-                            tile + places[d][i], offset, valid);
-                }
+                for (int i = 0; i < line_repeats; i++)
+                    fetch_one(params, source, tile, d, part, i);
             }
         }
+    }
+
+    CKD_DEVICE void deposit_one(char *tile, int d, int i) {
+        // Whole words where there are any: clang takes apart and rebuilds a word that it knows as elements.
+        constexpr int unit_bytes = Width * size >= 4 ? 4 : size, units = Width * size / unit_bytes;
+        constexpr int piece_units = smaller(units * interleave, 16 / unit_bytes);
+        using unit_t = choose_t<unit_bytes == 4, u32_t, Stored>;
+        using row_t = pack_t<unit_t, units>;
+        using piece_t = pack_t<unit_t, piece_units>;
+
+        row_t rows[interleave];
+        CKD_UNROLL
+        for (int part = 0; part < interleave; part++) {
+            if constexpr (same_type<T, Stored>)
+                rows[part] = bit_cast<row_t>(fetched[d][part][i]);
+            else
+                rows[part] = bit_cast<row_t>(convert<Stored>(bit_cast<vector_t>(fetched[d][part][i])));
+        }
+        piece_t pieces[units * interleave / piece_units];
+        CKD_UNROLL
+        for (int unit = 0; unit < units; unit++) {
+            unit_t column[interleave];
+            CKD_UNROLL
+            for (int part = 0; part < interleave; part++)
+                column[part] = rows[part][unit];
+            if constexpr (unit_bytes == 4 && interleave > 1)
+                interleave_words(column);
+            CKD_UNROLL
+            for (int part = 0; part < interleave; part++) {
+                const int at = unit * interleave + part;
+                pieces[at / piece_units][at % piece_units] = column[part];
+            }
+        }
+        CKD_UNROLL
+        for (int p = 0; p < units * interleave / piece_units; p++)
+            if (in_tile(line_at(i), depth_at(d)))
+                *(bits_of_t<sizeof(piece_t)> *)(tile + (places[d][i] ^ 16 * p)) =
+                    bit_cast<bits_of_t<sizeof(piece_t)>>(pieces[p]);
     }
 
     CKD_DEVICE void deposit(char *tile) {
-        constexpr int piece_elements = smaller(Width * interleave, 16 / size);
-        using piece_t = pack_t<Stored, piece_elements>;
         CKD_UNROLL
         for (int d = 0; d < depth_repeats && !in_background; d++) {
             CKD_UNROLL
-            for (int i = 0; i < line_repeats; i++) {
-                pack_t<piece_t, Width * interleave / piece_elements> pieces;
-                CKD_UNROLL
-                for (int part = 0; part < interleave; part++) {
-                    const auto vector = convert<Stored>(bit_cast<vector_t>(fetched[d][part][i]));
-                    CKD_UNROLL
-                    for (int e = 0; e < Width; e++) {
-                        const int at = e * interleave + part;
-                        pieces[at / piece_elements][at % piece_elements] = vector[e];
-                    }
-                }
-                CKD_UNROLL
-                for (int p = 0; p < Width * interleave / piece_elements; p++)
-                    if (in_tile(line_at(i), depth_at(d)))
-                        *(bits_of_t<sizeof(piece_t)> *)(tile + (places[d][i] ^ 16 * p)) =
-                            bit_cast<bits_of_t<sizeof(piece_t)>>(pieces[p]);
-            }
+            for (int i = 0; i < line_repeats; i++)
+                deposit_one(tile, d, i);
         }
     }
 
-    // Swizzles repeat every eight rows. Adding whole periods apart lets them become constant offsets.
+    // Swizzles repeat every 8 or 16 rows. Adding whole periods apart lets them become constant offsets.
     static CKD_DEVICE Fragment fragment(const char *tile, int first_line, int first_depth) {
         const int plain_line = Transposed ? 0 : first_line;
-        const int plain_depth = Transposed ? first_depth & -(8 * interleave) : 0;
+        const int plain_depth = Transposed ? first_depth & -(in_panels ? 16 : 8 * interleave) : 0;
         const auto at = [&](int line, int depth) {
             return tile + byte_of(first_line - plain_line + line, first_depth - plain_depth + depth) +
-                   (plain_line * tile_depth + plain_depth * Lines) * size;
+                   (plain_line * tile_depth + plain_depth * (in_panels ? panel_lines : Lines)) * size;
         };
         if constexpr (!Transposed)
             return Fragment::load(at);

@@ -6,32 +6,43 @@
 #include "kernels/common/slices.h"
 #include "kernels/families/igemm/params.h"
 
-enum { OTHER_AXIS = 3, LONGEST_RUN = 8, ACC_SIZE = 4, CACHED_FILTER_BYTES = 56 << 10 };
+enum { OTHER_AXIS = 3, LONGEST_RUN = 8, ACC_SIZE = 4, FRAGMENT_ROWS = 16, CACHED_FILTER_BYTES = 56 << 10 };
 
-static int ring_bytes(const igemm_config_t *config, const gemm_t *gemm) {
-    int stages = (int)smaller_of(igemm_steps(config, gemm), config->stages);
-    return stages * (config->rows + config->columns) * config->depth * gemm->stored_size;
+/* In the woven loop every thread makes as many loads, since a branch would undo its order. */
+static int loaded_rows(const igemm_config_t *config, const gemm_t *gemm, const target_t *target) {
+    int rows_at_once = igemm_threads(config, target) * MAX_ALIGNMENT / (config->depth * gemm->stored_size);
+    return config->woven ? (int)round_up(config->rows, rows_at_once) : config->rows;
+}
+
+static int ring_bytes(const igemm_config_t *config, const gemm_t *gemm, const target_t *target) {
+    int stages = config->woven ? config->stages : (int)smaller_of(igemm_steps(config, gemm), config->stages);
+    return stages * (loaded_rows(config, gemm, target) + config->columns) * config->depth * gemm->stored_size;
 }
 
 static int tile_acc_bytes(const igemm_config_t *config) {
     return config->rows * (config->columns * ACC_SIZE + IGEMM_ROW_PADDING);
 }
 
+/* A wave's fragments are dealt to the passes, of which the last may have fewer. */
+static int pass_bytes(const igemm_config_t *config, int passes) {
+    int fragments = config->rows / config->waves_down / FRAGMENT_ROWS;
+    return config->waves_deep * tile_acc_bytes(config) / fragments * (int)divide_up(fragments, passes);
+}
+
 /* Accumulators leave through the ring's memory, in as many passes as keep them from needing more. */
-static int pass_count(const igemm_config_t *config, const gemm_t *gemm) {
+static int pass_count(const igemm_config_t *config, const gemm_t *gemm, const target_t *target) {
     const int negligible_bytes = 20 << 10;
-    int room = (int)larger_of(ring_bytes(config, gemm), negligible_bytes);
-    int passes = 1;
-    while (config->cluster == 1 && config->waves_deep * tile_acc_bytes(config) > room * passes &&
-           config->rows / config->waves_down / passes % 32 == 0)
-        passes *= 2;
+    int room = (int)larger_of(ring_bytes(config, gemm, target), negligible_bytes);
+    int fragments = config->rows / config->waves_down / FRAGMENT_ROWS, passes = 1;
+    while (config->cluster == 1 && pass_bytes(config, passes) > room &&
+           (config->woven ? passes < fragments : fragments / passes % 2 == 0))
+        passes += config->woven ? 1 : passes;
     return passes;
 }
 
 int igemm_shared_bytes(const igemm_config_t *config, const gemm_t *gemm, const target_t *target) {
-    int bytes = config->waves_deep * tile_acc_bytes(config) / pass_count(config, gemm);
-    if (bytes < ring_bytes(config, gemm))
-        bytes = ring_bytes(config, gemm);
+    int bytes = (int)larger_of(pass_bytes(config, pass_count(config, gemm, target)),
+                               ring_bytes(config, gemm, target));
     int reduction_bytes = igemm_threads(config, target) *
                           (2 * LONGEST_RUN + 1 + gemm->problem.centred * (LONGEST_RUN + 1)) * ACC_SIZE;
     if (epilogue_has_sums(&gemm->problem) && bytes < reduction_bytes)
@@ -52,8 +63,7 @@ static void fill_strides(long long strides[4], const tensor_t *tensor, int other
 static void fill_operand(launch_t *launch, igemm_operand_t *operand, const gemm_t *gemm, int which,
                          place_t place) {
     const tensor_t *tensor = &gemm->operands[which];
-    op_t op = gemm->problem.op;
-    bool transposed = op == OP_BWD_WEIGHT || (op == OP_BWD_DATA && which == OPERAND_B);
+    bool transposed = is_transposed(gemm, which);
     launch_bind(launch, &operand->data, place);
     operand->size = tensor_extent(tensor);
     operand->group_stride = byte_stride(tensor, AXIS_G);
@@ -132,7 +142,8 @@ static void fill_axes(igemm_params_t *params, const gemm_t *gemm) {
     }
 }
 
-static void define_tile(launch_t *launch, const igemm_config_t *config, const gemm_t *gemm) {
+static void define_tile(launch_t *launch, const igemm_config_t *config, const gemm_t *gemm,
+                        const target_t *target) {
     launch_define(launch, "CKD_TILE_ROWS", config->rows);
     launch_define(launch, "CKD_TILE_COLUMNS", config->columns);
     launch_define(launch, "CKD_TILE_DEPTH", config->depth);
@@ -140,12 +151,14 @@ static void define_tile(launch_t *launch, const igemm_config_t *config, const ge
     launch_define(launch, "CKD_WAVES_ACROSS", config->waves_across);
     launch_define(launch, "CKD_WAVES_DEEP", config->waves_deep);
     launch_define(launch, "CKD_STAGES", config->stages);
-    launch_define(launch, "CKD_PASSES", pass_count(config, gemm));
+    launch_define(launch, "CKD_WOVEN", config->woven);
+    launch_define(launch, "CKD_LOADED_ROWS", loaded_rows(config, gemm, target));
+    launch_define(launch, "CKD_PASSES", pass_count(config, gemm, target));
     launch_define(launch, "CKD_IN_CLUSTER", config->cluster > 1);
 }
 
 static void plan_operands(launch_t *launch, const igemm_config_t *config, const gemm_t *gemm,
-                          const recipe_t *recipe) {
+                          const target_t *target, const recipe_t *recipe) {
     igemm_params_t *params = launch->params;
     const problem_t *problem = &gemm->problem;
     bool sums_pixels = problem->op == OP_BWD_WEIGHT;
@@ -165,11 +178,16 @@ static void plan_operands(launch_t *launch, const igemm_config_t *config, const 
     launch_define(launch, "CKD_B_WIDTH", gemm->widths[OPERAND_B]);
     launch_define(launch, "CKD_FLAT_DEPTH",
                   problem->op != OP_BWD_DATA && flatten_depth(sums_pixels ? &params->a : &params->b, gemm));
-    launch_define(launch, "CKD_STEP_IN_ONE_TAP",
-                  !sums_pixels && problem->spatial_rank > 0 && gemm->channels % config->depth == 0);
+    bool in_one_tap = !sums_pixels && problem->spatial_rank > 0 && gemm->channels % config->depth == 0;
+    launch_define(launch, "CKD_STEP_IN_ONE_TAP", in_one_tap);
+    /* Each define that may differ costs compilations, so it is set only where it gains. */
+    bool is_amd = target->vendor == VENDOR_AMD;
+    launch_define(launch, "CKD_WHOLE_STEPS",
+                  in_one_tap || (is_amd && !gemm->has_phases && gemm->depth % config->depth == 0));
     /* Thousands of blocks that fetch one small filter from L2 queue up at its few lines. */
-    launch_define(launch, "CKD_CACHES_FILTER", !sums_pixels && params->b.size <= CACHED_FILTER_BYTES);
-    launch_define(launch, "CKD_WIDE_OFFSETS", params->a.size > INT_MAX || params->b.size > INT_MAX);
+    launch_define(launch, "CKD_CACHES_FILTER",
+                  !is_amd && !sums_pixels && params->b.size <= CACHED_FILTER_BYTES);
+    launch_define(launch, "CKD_WIDE_OFFSETS", gemm->wide_offsets);
     launch_define(launch, "CKD_WIDE_INDICES", gemm->wide_indices || params->blocks > INT_MAX / 2);
 }
 
@@ -232,8 +250,8 @@ void igemm_plan(const igemm_config_t *config, const gemm_t *gemm, const target_t
         recipe_kernel(recipe, "kernels/families/igemm/igemm.hip", "igemm", sizeof(igemm_params_t));
     ((igemm_params_t *)launch->params)->slice_stride = slices.stride;
     plan_grid(launch, config, gemm, target);
-    define_tile(launch, config, gemm);
-    plan_operands(launch, config, gemm, recipe);
+    define_tile(launch, config, gemm, target);
+    plan_operands(launch, config, gemm, target, recipe);
     plan_result(launch, config, gemm, &epilogue);
 
     if (config->slices > 1)

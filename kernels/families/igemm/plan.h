@@ -22,7 +22,7 @@ typedef struct {
     int64_t channels; /* of the gathered operand */
     int64_t pixels[SPATIAL_AXES], taps[SPATIAL_AXES], phase_counts[SPATIAL_AXES]; /* within one phase */
     bool has_phases;
-    bool wide_indices; /* 64 bits */
+    bool wide_indices, wide_offsets; /* 64 bits */
 } gemm_t;
 
 /* If `packed`, an operand that cannot be read 16 bytes at a time is replaced by a copy that can. */
@@ -30,6 +30,11 @@ void gemm_init(gemm_t *gemm, const problem_t *problem, const target_t *target, b
 
 static inline int gathered_operand(const gemm_t *gemm) {
     return gemm->problem.op == OP_BWD_WEIGHT ? OPERAND_B : OPERAND_A;
+}
+
+/* Whether its channels, and so its loads, lie along the lines of the product and not along its depth. */
+static inline bool is_transposed(const gemm_t *gemm, int operand) {
+    return gemm->problem.op == OP_BWD_WEIGHT || (gemm->problem.op == OP_BWD_DATA && operand == OPERAND_B);
 }
 
 /* Within a stride phase of backward data, taps are this far apart. */
@@ -42,6 +47,7 @@ typedef struct {
     int16_t cluster; /* blocks that share a tile's sum, and add it up in their shared memory */
     int32_t slices;  /* clusters or blocks that share it, and add it up in a second launch */
     bool packed;
+    bool woven; /* woven.hip's loop: one stage, or more with direct loads */
 } igemm_config_t;
 
 static inline int igemm_threads(const igemm_config_t *config, const target_t *target) {

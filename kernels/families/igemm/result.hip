@@ -5,7 +5,7 @@
 #include "kernels/families/igemm/work.hip"
 
 constexpr int runs_per_row = tile_columns / run_length, rows_at_once = threads / runs_per_row;
-constexpr int pass_rows = tile_rows / passes;
+constexpr int pass_rows = (tile_rows / (16 * waves_down) + passes - 1) / passes * 16 * waves_down; // at most
 constexpr int row_bytes = tile_columns * 4 + (CKD_NVIDIA ? IGEMM_ROW_PADDING : 16);
 constexpr int most_parts = in_cluster ? max_cluster : waves_deep;
 
@@ -78,7 +78,8 @@ template <typename Acc> struct writer_t {
                            epilogue::position_t &position) const {
         const index_t row = (index_t)work.row_tile * tile_rows + row_in_tile;
         const digits_t digits = digits_of<row_space>(params, work, row);
-        bool inside = row < (index_t)params.result_rows;
+        bool inside =
+            row < (index_t)params.result_rows && (pass_rows * passes == tile_rows || row_in_tile < tile_rows);
         position = epilogue::moved(params.epilogue, start, epilogue::axis_n, inside ? digits.other : 0);
         CKD_UNROLL
         for (int axis = first_axis; axis < 3 && row_space == of_pixels; axis++) {
