@@ -2,6 +2,8 @@
 
 import re
 
+from listing import count, labels_in, successors
+
 NARROWS = re.compile(r"v_cmpx|s_(and|and_not1|xor|mov)_b32 exec_lo,")
 SAVES = re.compile(r"s_\w+_saveexec_b32 (\w+),")
 RESTORES = re.compile(r"s_or_b32 exec_lo, exec_lo, (\w+)")
@@ -17,17 +19,18 @@ def after(instruction, masks):
 
 
 def under_narrowed_exec(listing):
-    """The instructions that some path reaches with lanes off. `listing` is from --symbolize-operands."""
-    lines = [line.split("//")[0].strip() for line in listing.splitlines()]
-    labels = {found[1]: at for at, line in enumerate(lines) if (found := re.search(r"<(\w+)>:$", line))}
+    """The instructions that some path reaches with lanes off."""
+    labels = labels_in(listing)
     seen, paths = set(), [(min(labels.values()), ())]
     while paths:
         at, masks = paths.pop()
-        if (at, masks) in seen or lines[at] == "s_endpgm":
-            continue
-        seen.add((at, masks))
-        if re.match(r"s_c?branch", lines[at]):
-            paths.append((labels[lines[at].split()[1]], masks))
-        if not lines[at].startswith("s_branch"):
-            paths.append((at + 1, after(lines[at], masks)))
-    return [lines[at] for at in sorted({at for at, masks in seen if masks})]
+        if (at, masks) not in seen:
+            seen.add((at, masks))
+            paths += [(to, after(listing[at], masks)) for to in successors(listing, labels, at)]
+    return [listing[at] for at in sorted({at for at, masks in seen if masks})]
+
+
+def assert_wmma_has_all_lanes(listing, instance):
+    """WMMA reads its operands from every lane, and a lane that is off may not have loaded them."""
+    if count(listing, "v_wmma_"):
+        assert not count(under_narrowed_exec(listing), "v_wmma_"), instance

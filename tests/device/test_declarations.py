@@ -5,9 +5,11 @@ import os
 import re
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
+from support.rocm import rocm_library
 
 ROOT = Path(__file__).parents[2]
 HEADERS = ["launch/gpu_api.h", "compiler/nvrtc_api.h", "compiler/hiprtc_api.h"]
@@ -62,3 +64,20 @@ def test_the_library_exports_every_symbol(prefix, library):
     symbols = set(re.findall(rf"\b{prefix}(?!Error|StreamNon|EventDefault|StreamCapture)[A-Z]\w+", required))
     assert len(symbols) > 30
     assert [symbol for symbol in symbols if not hasattr(loaded, symbol)] == []
+
+
+def test_rocm_6_has_our_symbols_and_error_codes():
+    """Its package has no headers, so the libraries are asked; in a process that has loaded no other ROCm."""
+    text = "".join((ROOT / header).read_text() for header in HEADERS)
+    symbols = set(re.findall(r"(?:X\(|, )(hip(?:rtc)?[A-Z]\w+), *(?:\\\s*)?\(", text))
+    errors = dict(re.findall(r"(hipError\w+), (\d+)\)", text))
+    assert len(symbols) > 40 and {"hipGetDevicePropertiesR0600", "hiprtcGetCode"} < symbols and errors
+    program = f"""
+import ctypes
+hip, hiprtc = map(ctypes.CDLL, {[str(rocm_library(name)) for name in ("libamdhip64.so", "libhiprtc.so")]})
+hip.hipGetErrorName.restype = ctypes.c_char_p
+print(*(name for name in {symbols} if not hasattr(hiprtc if name.startswith("hiprtc") else hip, name)))
+print(*(hip.hipGetErrorName(int(code)).decode() for code in {list(errors.values())}))
+"""
+    missing, names = subprocess.check_output([sys.executable, "-c", program], text=True).splitlines()
+    assert not missing and names.split() == list(errors)
