@@ -149,19 +149,20 @@ static bool is_worth_trying(const banded_layer_t *layer, const target_t *target)
 }
 
 static void list_instances(const problem_t *problem, const target_t *target, instance_list_t *list) {
-    enum { BLOCKS = 4, SLABS = 7, SLABS_OFFERED = 2 };
-    static const banded_tiling_t blocks[BLOCKS] = {{.threads = 256, .resident = 1},
-                                                   {.threads = 256, .resident = 2},
-                                                   {.threads = 128, .resident = 4},
-                                                   {.threads = 512, .resident = 1}};
-    const double dearest = 1.6; /* times the cheapest */
+    enum { BLOCKS = 3, SLABS = 7, SLABS_OFFERED = 2 };
+    /* Small blocks have too few channels to fill the cache's lines, unless channels lie first. */
+    static const banded_tiling_t first[BLOCKS] = {
+        {.threads = 256, .resident = 1}, {.threads = 256, .resident = 2}, {.threads = 128, .resident = 4}};
+    static const banded_tiling_t last[BLOCKS] = {
+        {.threads = 256, .resident = 1}, {.threads = 256, .resident = 2}, {.threads = 512, .resident = 1}};
+    const double dearest = 1.15; /* times the cheapest; no winner on an H200 was dearer by much */
     banded_layer_t layer;
     if (!banded_layer_of(problem, &layer) || !is_worth_trying(&layer, target))
         return;
     offer_t offers[BLOCKS * SLABS_OFFERED + SLABS];
     int count = 0;
     for (int i = 0; i < (target->vendor == VENDOR_NVIDIA ? BLOCKS : 1); i++) {
-        banded_tiling_t tiling = blocks[i];
+        banded_tiling_t tiling = (layer.source_is_last ? last : first)[i];
         int found = 0;
         for (tiling.channels = 1; found < SLABS && tiling.channels < 2 * layer.channels; tiling.channels *= 2)
             offers[count + found++] = cheapest_tile(&layer, tiling, target);
