@@ -183,7 +183,7 @@ CKD_DEVICE void release_to_device() {
 
 CKD_DEVICE void acquire_from_device() {
 #if CKD_PTX
-    ptx::device_fence();
+    ptx::acquire_fence();
 #else
     __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "agent");
 #endif

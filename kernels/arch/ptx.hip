@@ -116,6 +116,15 @@ CKD_DEVICE void device_fence() {
     asm volatile("fence.acq_rel.gpu;" ::: "memory");
 }
 
+// Where it exists, it does not wait for the processor's earlier accesses.
+CKD_DEVICE void acquire_fence() {
+#if CKD_PTX >= 900 && __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1208
+    asm volatile("fence.acquire.gpu;" ::: "memory");
+#else
+    device_fence();
+#endif
+}
+
 CKD_DEVICE u32_t load_relaxed(const u32_t *address) {
     u32_t value;
     asm volatile("ld.relaxed.gpu.global.u32 %0, [%1];" : "=r"(value) : "l"(address) : "memory");
