@@ -249,7 +249,7 @@ CKD_KERNEL(CKD_THREADS, CKD_RESIDENT_BLOCKS) banded_convolve(CKD_PARAMS(params_t
         source.stage(params.source, block, start + -params.pad);
         if (tile + params.turns < params.tiles)
             source.fetch(params.source, block, tile_start(params, tile + params.turns) + -params.pad);
-        block_barrier();
+        shared_barrier();
         CKD_NO_UNROLL
         for (u32_t job = wave_id(); job < block.channels * groups; job += waves) {
             const int member = job / groups, group = job % groups, channel = block.first_channel + member;
@@ -265,7 +265,7 @@ CKD_KERNEL(CKD_THREADS, CKD_RESIDENT_BLOCKS) banded_convolve(CKD_PARAMS(params_t
             else
                 stage_results(params, target.channel(member), group, extras, acc);
         }
-        block_barrier();
+        shared_barrier();
         if constexpr (way_out != BANDED_DIRECT)
             target.drain(params.target, block, start,
                          [&](int channel, const point_t &at, const auto &values) {

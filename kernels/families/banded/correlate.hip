@@ -109,14 +109,14 @@ CKD_KERNEL(CKD_THREADS, CKD_RESIDENT_BLOCKS) banded_correlate(CKD_PARAMS(params_
         x.stage(params.source, block, start + -pad);
         dy.stage(params.target, block, start);
         fetch(tile + params.turns);
-        block_barrier();
+        shared_barrier();
         CKD_NO_UNROLL
         for (int group = rank; group < groups; group += team) {
             CKD_UNROLL
             for (int i = 0; i < wave_channels; i++)
                 add_lines(x.channel(first_member + i), dy.channel(first_member + i), group, acc[i]);
         }
-        block_barrier();
+        shared_barrier();
     }
 
     CKD_UNROLL

@@ -159,7 +159,7 @@ template <typename Copy, typename Use> CKD_DEVICE void run_pipeline(int jobs, Co
     for (int job = 2 - stages; job < jobs; job++) {
         if (job >= 0) {
             wait_for_copies<stages - 2>();
-            block_barrier();
+            shared_barrier();
         }
         if (job + stages - 1 < jobs)
             copy(job + stages - 1, filling);

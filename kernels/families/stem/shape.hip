@@ -103,7 +103,7 @@ CKD_DEVICE void for_each_tile(const stem_params_t &params, Load load, Prepare pr
     CKD_NO_UNROLL
     for (int index = block_id(), stage = 0; index < params.tile_count; index += step) {
         wait_for_copies<Stages - 2>();
-        block_barrier();
+        shared_barrier();
         request(index + (Stages - 1) * step, stage == 0 ? Stages - 1 : stage - 1);
         compute(tile_at(params, index), stage);
         stage = stage == Stages - 1 ? 0 : stage + 1;
