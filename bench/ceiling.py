@@ -92,14 +92,20 @@ class Estimator:
             files = next(kernel["files"] for kernel in kernels if kernel["instance"] == instance)
             return busy_share(main_loop(disassemble(Path(files + ".co"))), MACHINES[self.target])
 
-    def best_of(self, problem: str, offers: list[dict[str, Any]]) -> Row:
+    def fills(self, lines: list[str]) -> dict[str, dict[str, float]]:
+        """By problem and instance. Nothing is compiled."""
+        options = ["--dry-run", "--pass", "all", "--instance", "igemm:", "--first", str(self.first)]
+        fills: dict[str, dict[str, float]] = {}
+        for offer in self.kernels("\n".join(lines), *options):
+            shape = shape_from_key(offer["problem"])
+            if shape.type not in ("f16", "bf16"):
+                raise LayerError(f"the rates are those of f16 and bf16, not of {shape.type}")
+            fill = fill_of(shape, offer["instance"], offer["blocks"], MACHINES[self.target].processors)
+            fills.setdefault(offer["problem"], {})[offer["instance"]] = fill
+        return fills
+
+    def best_of(self, problem: str, fills: dict[str, float]) -> Row:
         """A ceiling is at most its fill, so instances are compiled only while theirs is above the best."""
-        shape, processors = shape_from_key(problem), MACHINES[self.target].processors
-        if shape.type not in ("f16", "bf16"):
-            raise LayerError(f"the rates are those of f16 and bf16, not of {shape.type}")
-        fills = {
-            one["instance"]: fill_of(shape, one["instance"], one["blocks"], processors) for one in offers
-        }
         best = None
         for instance, fill in sorted(fills.items(), key=lambda item: -item[1]):
             if best is None or fill > best.ceiling:
@@ -109,10 +115,7 @@ class Estimator:
         return best
 
     def rows(self, lines: list[str]) -> Iterator[Row]:
-        options = ["--dry-run", "--pass", "all", "--instance", "igemm:", "--first", str(self.first)]
-        offers = self.kernels("\n".join(lines), *options)
-        for problem in dict.fromkeys(offer["problem"] for offer in offers):
-            yield self.best_of(problem, [offer for offer in offers if offer["problem"] == problem])
+        return (self.best_of(problem, fills) for problem, fills in self.fills(lines).items())
 
 
 def lines_of(path: Path, model: str) -> list[str]:

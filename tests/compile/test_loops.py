@@ -55,8 +55,15 @@ def products_before_each_load_is_waited_for(loop):
     return covers
 
 
-@pytest.mark.parametrize("op", MOST_VECTOR)
-@pytest.mark.parametrize(("target", "compiler"), BUILDS)
+def loops():
+    """Backward data has one operand of each of the other passes' kinds, so CDNA and clang-22 sample it."""
+    for target, compiler in BUILDS:
+        for op in MOST_VECTOR:
+            if FULL or op != "bwd_data" or ("gfx9" in target and compiler == "clang-22"):
+                yield target, compiler, op
+
+
+@pytest.mark.parametrize(("target", "compiler", "op"), list(loops()))
 def test_main_loop(target, compiler, op, tmp_path):
     listing = listing_of(target, compiler, LAYER, tmp_path, "--instance", "igemm:", "--pass", op)
     assert_wmma_has_all_lanes(listing, op)
@@ -93,7 +100,7 @@ def test_the_plain_loop_of_small_tiles_wastes_nothing_either(compiler, tmp_path)
     ],
     ids=["batchnorm", "image_pool"],
 )
-@pytest.mark.parametrize(("target", "compiler"), [build for build in BUILDS if "gfx9" in build[0]])
+@pytest.mark.parametrize(("target", "compiler"), [("gfx950", "clang-22"), ("gfx942", "rocm")])
 def test_a_write_back_is_waited_for(target, compiler, problem, instance, tmp_path):
     """Otherwise another block can be told of data that is still in this chiplet's L2."""
     listing = listing_of(target, compiler, problem, tmp_path, "--instance", instance)
@@ -134,9 +141,20 @@ def test_what_lowers_fill(op, sizes, instance, blocks, fill):
     assert ceiling.fill_of(shape, instance, blocks, 304) == pytest.approx(fill)
 
 
+def resnet():
+    return ceiling.lines_of(ceiling.ROOT / "bench/layers.tsv", "resnet50")
+
+
 @pytest.mark.parametrize("target", MACHINES)
+def test_woven_tiles_fill_the_device(target):
+    fills = ceiling.Estimator(BIN.parent, "clang-22", target).fills(resnet()).values()
+    best = [max((fill for name, fill in offers.items() if "woven" in name), default=0) for offers in fills]
+    assert len(best) == 66 and statistics.mean(best) >= 0.9
+
+
+@pytest.mark.parametrize("target", MACHINES if FULL else ["gfx950"])
 def test_ceilings(target):
     """Of one layer; in the full run, of all of ResNet-50's."""
-    lines = ceiling.lines_of(ceiling.ROOT / "bench/layers.tsv", "resnet50") if FULL else [LAYER]
-    rows = ceiling.Estimator(BIN.parent, amd_compiler("clang-22"), target).rows(lines)
-    assert statistics.mean(row.ceiling for row in rows) >= (0.9 if target == "gfx1100" else 0.85)
+    estimator = ceiling.Estimator(BIN.parent, amd_compiler("clang-22"), target)
+    mean = statistics.mean(row.ceiling for row in estimator.rows(resnet() if FULL else [LAYER]))
+    assert mean >= (0.9 if target == "gfx1100" else 0.85)

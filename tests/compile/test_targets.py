@@ -40,7 +40,8 @@ def cases():
     seen = set()
     for index, (family, cores, words) in enumerate(PROBLEMS):
         for turn, target in enumerate(ROCM_TARGETS):
-            if runs_on(family, target) and (FULL or (family not in seen and len(seen) % 3 == turn)):
+            sampled = cores == "matrix" and family not in seen and index % len(ROCM_TARGETS) == turn
+            if runs_on(family, target) and (FULL or sampled):
                 yield pytest.param(target, "rocm", family, cores, words, id=f"{target}-rocm-{index}")
         seen.add(family)
 

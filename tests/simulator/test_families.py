@@ -68,7 +68,7 @@ def test_schedules_that_are_seldom_the_most_promising(simulated, problem, instan
 WOVEN = "convbfp16 --layout NHWC -n 3 -c 120 -H 13 -W 11 -k 128 -y 2 -x 2 -p 1 -j 2 --epilogue 'acc+d0'"
 
 
-@pytest.mark.parametrize("simulated", ["gfx950", "gfx942", "gfx1201"], indirect=True)
+@pytest.mark.parametrize("simulated", ["gfx950", "gfx942", *FULL * ["gfx1100", "gfx1201"]], indirect=True)
 def test_the_woven_loop(simulated):
     status, results = verify(simulated, WOVEN, "igemm:", "--first", "1")
     assert status == 0 and len(results) == 3, (results, simulated.log)
