@@ -4,7 +4,6 @@
 #include "kernels/families/sm90/hopper.hip"
 
 constexpr int element_bytes = 2;
-constexpr bool in_bulk = CKD_IN_BULK;
 
 constexpr int divide_up(int value, int divisor) {
     return (value + divisor - 1) / divisor;
@@ -27,10 +26,8 @@ CKD_DEVICE void move_pieces(u32_t thread, Locate locate) {
     constexpr bool in_background = Move != move_out && copies_in_background<Bytes>;
     constexpr int sweeps = divide_up(Pieces, Threads), across = divide_up(Pieces, sweeps),
                   down = Threads / across, passes = divide_up(Rows, down);
-    constexpr int batches = divide_up(passes, in_background ? 16
-                                              : Bytes <= 4  ? 32
-                                                            : 4),
-                  batch = divide_up(passes, batches);
+    constexpr int most_in_batch = in_background ? 16 : Bytes <= 4 ? 32 : 4;
+    constexpr int batches = divide_up(passes, most_in_batch), batch = divide_up(passes, batches);
     // Or each piece's addresses are found before the loop over tiles, and take all the registers.
     keep_in_register(thread);
     if (across * down < Threads && thread >= across * down)
@@ -67,21 +64,8 @@ CKD_DEVICE void move_pieces(u32_t thread, Locate locate) {
     }
 }
 
-// Moves the bytes from `begin` to `end`, which is at most `Most`. Both places, and `begin`, are aligned.
-// Whole pieces go as far as `limit`, from which the tensor may not be touched.
-template <move_t Move, int Most, int Threads>
-CKD_DEVICE void move_bytes(u32_t thread, char *to, const char *from, int begin, int end, int limit) {
-    const int whole = limit & -16, length = larger(smaller(end, whole) - begin, 0);
-    move_pieces<Move, 16, divide_up(Most, 16 * Threads), Threads, Threads>(thread, [&](int row, int piece) {
-        const int at = piece * 16, further = row * Threads * 16;
-        return piece_t{to + at + further, from + at + further, (u32_t)(at - begin + further) < (u32_t)length};
-    });
-    const int last = whole + thread * element_bytes;
-    if (last < end && last >= begin)
-        *(u16_t *)(to + last) = *(const u16_t *)(from + last);
-}
-
-// The same by one thread, with TMA. Returns the bytes that it left to that.
+// One thread moves the bytes from `begin` to `end`; both places, and `begin`, are aligned. TMA takes whole
+// pieces, short of `limit`, where the tensor ends. Returns how many bytes those are.
 template <move_t Move>
 CKD_DEVICE int move_in_bulk(char *to, const char *from, int begin, int end, int limit, u32_t barrier) {
     const int whole = limit & -16, bytes = larger(smaller((end + 15) & -16, whole) - begin, 0);
@@ -98,8 +82,9 @@ CKD_DEVICE int move_in_bulk(char *to, const char *from, int begin, int end, int 
 // So many channels of a tensor whose pixels are `Stride` elements apart, and their place in shared memory
 // (placement_t). They move in pieces of `Piece` elements; or, if that is 0, flat, as one run of bytes.
 template <int Channels, int Stride, int Piece, int Pitch, int Skew> struct pixels_t {
-    static constexpr int channels = Channels, pitch = Pitch, stride_bytes = Stride * element_bytes;
-    static constexpr bool is_flat = Piece == 0, is_bulk = is_flat && in_bulk;
+    static constexpr int channels = Channels, pitch = Pitch, skew = Skew,
+                         stride_bytes = Stride * element_bytes;
+    static constexpr bool is_flat = Piece == 0;
     // The first pixel that is moved must be a multiple of this.
     static constexpr int alignment = is_flat ? 8 / smaller(Channels & -Channels, 8) : 1;
 
@@ -108,44 +93,37 @@ template <int Channels, int Stride, int Piece, int Pitch, int Skew> struct pixel
     }
 
     // Loads `count` pixels from `first` on, but leaves out those that are not among the tensor's `total`.
+    // Returns the bytes that `barrier` is to expect.
     template <int Most, int Threads>
     static CKD_DEVICE int load(u32_t thread, char *shared, const char *tensor, int total, int first,
                                int count, u32_t barrier) {
         const char *from = tensor + (i64_t)first * stride_bytes;
-        constexpr int beyond =
-            (Most / 8 + 2) * 8; // cutting both to this changes nothing, and keeps offsets small
+        // An aligned pixel past any that is touched. Stopping there keeps offsets small.
+        constexpr int beyond = (Most / 8 + 2) * 8;
         const int begin = smaller(larger(-first, 0), beyond),
                   limit = larger(smaller(total - first, beyond), 0), end = smaller(count, limit);
-        if constexpr (is_bulk)
-            return thread == 0 ? move_in_bulk<move_in>(shared, from, begin * Pitch, end * Pitch,
-                                                       limit * Pitch, barrier)
-                               : 0;
-        else if constexpr (is_flat)
-            move_bytes<move_in, Most * Pitch, Threads>(thread, shared, from, begin * Pitch, end * Pitch,
-                                                       limit * Pitch);
-        else
+        if constexpr (!is_flat)
             move_pieces<move_in, Piece * element_bytes, Most, Channels / Piece, Threads>(
                 thread, [&](int pixel, int piece) {
                     const int byte = piece * Piece * element_bytes;
                     return piece_t{shared + offset_of(pixel) + byte,
                                    from + byte + (i64_t)pixel * stride_bytes, pixel >= begin && pixel < end};
                 });
+        else if (thread == 0)
+            return move_in_bulk<move_in>(shared, from, begin * Pitch, end * Pitch, limit * Pitch, barrier);
         return 0;
     }
 
     template <int Most, int Threads>
     static CKD_DEVICE void store(u32_t thread, char *to, const char *shared, int count, int real_channels) {
-        if constexpr (is_bulk) {
-            if (thread == 0)
-                move_in_bulk<move_out>(to, shared, 0, count * Pitch, count * Pitch, 0);
-        } else if constexpr (is_flat)
-            move_bytes<move_out, Most * Pitch, Threads>(thread, to, shared, 0, count * Pitch, count * Pitch);
-        else
+        if constexpr (!is_flat)
             move_pieces<move_out, Piece * element_bytes, Most, Channels / Piece, Threads>(
                 thread, [&](int pixel, int piece) {
                     const int byte = piece * Piece * element_bytes;
                     return piece_t{to + byte + (i64_t)pixel * stride_bytes, shared + offset_of(pixel) + byte,
                                    pixel < count && piece * Piece < real_channels};
                 });
+        else if (thread == 0)
+            move_in_bulk<move_out>(to, shared, 0, count * Pitch, count * Pitch, 0);
     }
 };

@@ -4,7 +4,7 @@
 
 #include "kernels/families/packed_sm90/shape.h"
 
-enum { MAX_OFFERED = 24 };
+enum { MAX_OFFERED = 5 };
 
 _Static_assert(sizeof(packed_tiling_t) == sizeof(int[INSTANCE_CHOICES]), "a tiling is an instance's choices");
 

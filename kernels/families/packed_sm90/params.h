@@ -6,6 +6,8 @@
 /* An entry of weights.hip's table has an offset in shared memory below this bit, and flags from it on. */
 enum { FIRST_FLAG = 18 };
 
+enum { REDUCTION_BYTES = 20 }; /* at most, of a thread's sums of one channel */
+
 /* shape.h explains the image and the grid. */
 typedef struct {
     const char *image;

@@ -4,7 +4,7 @@
 #include "kernels/common/expr_print.h"
 #include "kernels/families/packed_sm90/shape.h"
 
-enum { MAX_STEPS = 96, MAX_CHANNEL_TILES = 8, MAX_TEAMS = 8, MOST_JOINED_CHANNELS = 47 };
+enum { MAX_STEPS = 96, MAX_CHANNEL_TILES = 8, MOST_JOINED_CHANNELS = 47 };
 
 /* pixels.hip explains the fields. */
 typedef struct {
@@ -89,23 +89,33 @@ static bool layout_of(const packed_tiling_t *tiling, const problem_t *problem, c
                              : round_up(layout->steps * STEP, 64) * tiling->columns);
     layout->buffer_bytes =
         round_up(larger_of(layout->window.bytes, placement_bytes(layout->staged, tiling->tile_pixels)), 128);
+    int64_t sums_bytes =
+        tiling->teams * larger_of(WARPGROUP_THREADS, layout->tile_channels) * REDUCTION_BYTES;
     layout->shared_bytes =
-        layout->filter_bytes + tiling->teams * tiling->stages * layout->buffer_bytes + MBARRIER_BYTES;
+        larger_of(layout->filter_bytes + tiling->teams * tiling->stages * layout->buffer_bytes,
+                  round_up(sums_bytes, 16)) +
+        MBARRIER_BYTES;
     return layout->steps <= MAX_STEPS && layout->shared_bytes <= target->shared_bytes &&
            packed_registers_hold(tiling, working_registers(problem));
 }
 
-static double cost(const packed_tiling_t *tiling, const problem_t *problem, const target_t *target) {
-    const double filter_bytes_per_us = 50e3, for_each_tile = 120, for_each_piece = 3; /* guesses */
+static layout_t derive(const packed_tiling_t *tiling, const problem_t *problem, const target_t *target) {
     layout_t layout;
     if (!layout_of(tiling, problem, target, &layout))
-        return 0;
+        abort(); /* only tilings that pass are offered */
+    return layout;
+}
+
+static double cost(const packed_tiling_t *tiling, const problem_t *problem, const target_t *target) {
+    const double filter_bytes_per_us = 50e3, for_each_tile = 120, for_each_piece = 3; /* guesses */
+    layout_t layout = derive(tiling, problem, target);
+
     const pixels_t *image = &layout.packed.image, *grid = &layout.packed.grid;
     double warp_tiles = 4.0 * tiling->m_tiles, products = (double)layout.steps * tiling->m_tiles;
     double loaded = (double)layout.window.bytes,
            stored = (double)tiling->tile_pixels * layout.tile_channels * ELEMENT_BYTES;
-    double pieces = loaded / (image->is_flat ? 512 : 64 * image->piece) +
-                    stored / (layout.stores_flat ? 512 : 64 * grid->piece);
+    double pieces = (image->is_flat ? 0 : loaded / (64 * image->piece)) +
+                    (layout.stores_flat ? 0 : stored / (64 * grid->piece));
     tile_work_t work = {.instructions = 4 * for_each_tile + for_each_piece * pieces +
                                         warp_tiles * (2 * layout.shared_turns +
                                                       tiling->columns / 2.0 * fused_instructions(problem)),
@@ -117,37 +127,43 @@ static double cost(const packed_tiling_t *tiling, const problem_t *problem, cons
            (double)layout.filter_bytes / filter_bytes_per_us;
 }
 
-/* Offers the most teams that fit with so many stages, and about half as many. */
-static bool offer(packed_tiling_t tiling, const problem_t *problem, const target_t *target,
-                  instance_list_t *list) {
-    layout_t layout;
-    int most = 0;
-    for (tiling.teams = MAX_TEAMS; tiling.teams >= 2; tiling.teams--) {
-        if ((most && tiling.teams != most * 2 / 3) || !layout_of(&tiling, problem, target, &layout))
+/* Offers the first few rings that fit. Returns the most stages among those, or 0. */
+static int offer(int m_tiles, int columns, const problem_t *problem, const target_t *target,
+                 instance_list_t *list) {
+    enum { MOST_RINGS = 3 };
+    static const struct {
+        int teams, stages;
+    } rings[] = {{4, 3}, {4, 2}, {3, 3}, {2, 3}, {3, 2}, {2, 2}, {3, 1}, {2, 1}};
+    int first = list->count, most = 0;
+    for (size_t i = 0; i < sizeof rings / sizeof *rings && list->count - first < MOST_RINGS; i++) {
+        packed_tiling_t tiling = {m_tiles, columns,        m_tiles * M_TILE,
+                                  1,       rings[i].teams, .stages = rings[i].stages};
+        layout_t layout;
+        if ((most > 0 && tiling.stages == 1) || !layout_of(&tiling, problem, target, &layout))
             continue;
-        most = most ? most : tiling.teams;
-        bool may_bulk = layout.packed.image.is_flat || layout.stores_flat;
-        for (int bulk = may_bulk && (tiling.teams != most || tiling.stages == 3); bulk <= may_bulk; bulk++) {
-            tiling.in_bulk = bulk;
-            instance_add(list, &packed_sm90_family, &tiling, "%dx%d,teams=%dx%d%s", tiling.tile_pixels,
-                         tiling.columns, tiling.teams, tiling.stages, bulk ? ",bulk" : "");
-        }
+        most = (int)larger_of(most, tiling.stages);
+        /* An idle stage would take its room from the cache that small copies pass through. */
+        tiling.stages = (int)smaller_of(tiling.stages, packed_rounds(&layout.packed, &tiling, layout.units));
+        instance_add(list, &packed_sm90_family, &tiling, "%dx%d,teams=%dx%d", tiling.tile_pixels, columns,
+                     tiling.teams, tiling.stages);
     }
-    return most > 0;
+    return most;
 }
 
+/* The channels are divided among more and more blocks, until the filter leaves room for a second stage. */
 static void list(const problem_t *problem, const target_t *target, instance_list_t *list) {
     int64_t channels = problem->tensors[result_slot(problem->op)].lengths[AXIS_C];
-    bool found = false;
-    for (int64_t tiles = divide_up(channels, MAX_COLUMNS); !found && tiles <= MAX_CHANNEL_TILES; tiles++)
+    int stages = 0;
+    for (int64_t tiles = divide_up(channels, MAX_COLUMNS); stages < 2 && tiles <= MAX_CHANNEL_TILES; tiles++)
         for (int m_tiles = 1; m_tiles <= 2; m_tiles++)
-            for (int stages = 1; stages <= 3; stages++)
-                found |= offer((packed_tiling_t){.m_tiles = m_tiles,
-                                                 .columns = (int)round_up(divide_up(channels, tiles), 8),
-                                                 .tile_pixels = m_tiles * M_TILE,
-                                                 .team_warpgroups = 1,
-                                                 .stages = stages},
-                               problem, target, list);
+            stages = (int)larger_of(
+                stages, offer(m_tiles, (int)round_up(divide_up(channels, tiles), 8), problem, target, list));
+}
+
+static bool prefetches(const packed_tiling_t *tiling, const packed_t *packed) {
+    const tensor_t *image = &packed->problem->tensors[packed->image.slot];
+    return tiling->stages == 1 && is_matrix_product(packed->problem) &&
+           packed->image.stride == packed->image.channels && image->alignment == MAX_ALIGNMENT;
 }
 
 /* The kernel finds a pixel of a D tensor by its number. */
@@ -161,20 +177,16 @@ static epilogue_t flat_epilogue(const problem_t *problem, const recipe_t *recipe
 
 static void plan(const packed_tiling_t *tiling, const problem_t *problem, const target_t *target,
                  recipe_t *recipe) {
-    layout_t layout;
-    if (!layout_of(tiling, problem, target, &layout))
-        abort(); /* only tilings that pass are offered */
+    layout_t layout = derive(tiling, problem, target);
     const packed_t *packed = &layout.packed;
     const tensor_t *filter = &problem->tensors[SLOT_W];
     epilogue_t epilogue = flat_epilogue(problem, recipe);
-    int sum_parts = (int)larger_of(WARPGROUP_THREADS / layout.tile_channels, 1);
-    epilogue_reserve_rows(recipe, &epilogue, layout.units * tiling->teams * sum_parts);
+    epilogue_reserve_rows(recipe, &epilogue, layout.units);
     launch_t *launch = packed_launch(packed, tiling, &layout.window, layout.shared_bytes, recipe,
                                      "kernels/families/packed_sm90/pixels.hip", "gather_pixels",
                                      placed_tensor(problem, recipe, SLOT_W));
     launch->grid[0] = layout.channel_tiles;
     launch->grid[1] = layout.units;
-
     launch_define(launch, "CKD_RUN_TAPS", layout.run_taps);
     launch_define(launch, "CKD_LEAD", layout.lead);
     launch_define(launch, "CKD_READS_WORDS", layout.reads_words);
@@ -184,7 +196,7 @@ static void plan(const packed_tiling_t *tiling, const problem_t *problem, const 
                   common_divisor(filter->lengths[AXIS_C], tensor_vector_width(filter, AXIS_C)));
     launch_define(launch, "CKD_FILTER_BYTES", layout.filter_bytes);
     launch_define(launch, "CKD_BUFFER_BYTES", layout.buffer_bytes);
-    launch_define(launch, "CKD_SUM_PARTS", sum_parts);
+    launch_define(launch, "CKD_PREFETCHES", prefetches(tiling, packed));
     launch_print(launch, "#define CKD_STAGED %d, %d, %d, %d, %d\n", layout.tile_channels, packed->grid.stride,
                  layout.stores_flat ? 0 : packed->grid.piece, layout.staged.pitch, layout.staged.skew);
     print_wgmma_from_registers(launch, tiling->columns, filter->type, packed->mirrored);

@@ -14,7 +14,7 @@ constexpr int lead = CKD_LEAD;                // or this many elements after one
 constexpr bool transposes_filter = CKD_TRANSPOSES_FILTER;
 constexpr int filter_piece = CKD_FILTER_PIECE; // elements that one copy moves
 constexpr int filter_bytes = CKD_FILTER_BYTES, buffer_bytes = CKD_BUFFER_BYTES;
-constexpr int sum_parts = CKD_SUM_PARTS; // threads that share the sums of a channel
+constexpr bool prefetches = CKD_PREFETCHES; // a team's next tile into L2, for want of a second stage
 using staged_t = pixels_t<CKD_STAGED>;
 
 static_assert(tile_pixels == 64 * m_tiles && team_threads == WARPGROUP_THREADS,
@@ -78,6 +78,14 @@ CKD_DEVICE int own_column() {
     return 2 * (lane_id() % 4);
 }
 
+// Hides where a mask comes from, or the compiler tests all of its conditions again for each word.
+CKD_DEVICE u32_t as_bits(u32_t mask) {
+#if CKD_PTX
+    asm("" : "+r"(mask));
+#endif
+    return mask;
+}
+
 // Keeps those of the thread's two elements of a chunk that are in the run, and not in the padding to its left
 // or right. A zero in the filter would not stop an infinity.
 CKD_DEVICE u32_t column_mask(const corner_t &corner, int chunk) {
@@ -85,15 +93,27 @@ CKD_DEVICE u32_t column_mask(const corner_t &corner, int chunk) {
     constexpr int left = run_taps > 1 ? larger(pad.w, 0) : 0,
                   right = run_taps > 1 ? larger(CKD_OVERHANG(w), 0) : 0;
     const int first = 8 * chunk - lead;
+    const bool may_be_early = first<left * channels, may_be_late = first + 8> run_elements - right * channels;
+    if (!may_be_early && !may_be_late)
+        return ~0u;
     const int begin = left > 0 ? larger(-corner.w, 0) * channels : 0,
               end = right > 0 ? smaller(image_size.w - corner.w, run_taps) * channels : run_elements;
     const auto is_kept = [&](int i) {
-        return (first >= left * channels || first + i >= begin - own_column()) &&
-               (first + 8 <= run_elements - right * channels || first + i < end - own_column());
+        return (!may_be_early || first + i >= begin - own_column()) &&
+               (!may_be_late || first + i < end - own_column());
     };
     if constexpr (channels % 2 == 0)
-        return is_kept(0) ? ~0u : 0;
-    return (is_kept(0) ? 0xFFFF : 0) | (is_kept(1) ? 0xFFFF0000 : 0);
+        return as_bits(is_kept(0) ? ~0u : 0);
+    return as_bits((is_kept(0) ? 0xFFFF : 0) | (is_kept(1) ? 0xFFFF0000 : 0));
+}
+
+CKD_DEVICE u32_t run_mask(const corner_t &corner, int line, int tap) {
+    const int plane = line / taps.h, row = line % taps.h;
+    if (!CKD_MAY_MISS(d, plane) && !CKD_MAY_MISS(h, row) && (run_taps > 1 || !CKD_MAY_MISS(w, tap)))
+        return ~0u;
+    const bool meets_image = CKD_MEETS_IMAGE(d, corner, plane) && CKD_MEETS_IMAGE(h, corner, row) &&
+                             (run_taps > 1 || CKD_MEETS_IMAGE(w, corner, tap));
+    return as_bits(meets_image ? ~0u : 0);
 }
 
 CKD_DEVICE u32_t gather_word(const char *window, int origin, const corner_t &corner, int index) {
@@ -101,12 +121,10 @@ CKD_DEVICE u32_t gather_word(const char *window, int origin, const corner_t &cor
               tap = run % line_runs;
     if (run >= runs)
         return 0;
-    const bool meets_image = CKD_MEETS_IMAGE(d, corner, line / taps.h) &&
-                             CKD_MEETS_IMAGE(h, corner, line % taps.h) &&
-                             (run_taps > 1 || CKD_MEETS_IMAGE(w, corner, tap));
-    const char *first = window + window::offset_of(origin, corner.number - origin, line, tap) +
-                        (8 * chunk + own_column() - lead) * element_bytes;
-    return pair_at<reads_words>(first) & column_mask(corner, chunk) & (meets_image ? ~0u : 0);
+    const char *first =
+        window::place_of(window + own_column() * element_bytes, origin, corner.number - origin, line, tap);
+    return pair_at<reads_words>(first + (8 * chunk - lead) * element_bytes) & column_mask(corner, chunk) &
+           run_mask(corner, line, tap);
 }
 
 CKD_DEVICE void multiply_tile(const packed_params_t &params, const team_t &team, int tile, const char *window,
@@ -166,44 +184,26 @@ CKD_DEVICE void stage_results(const packed_params_t &params, const team_t &team,
     }
 }
 
-// A thread sums a channel or two, reading the results back as they were rounded.
-constexpr int summed_channels = divide_up(staged_t::channels, team_threads);
-using sums_t = epilogue::reduction_t<1>[summed_channels];
+#include "kernels/families/packed_sm90/sums.hip"
 
-template <typename Body> CKD_DEVICE void for_each_summed_channel(const team_t &team, Body body) {
-    const int part = team.thread / staged_t::channels;
-    CKD_UNROLL
-    for (int i = 0; i < summed_channels; i++) {
-        const int channel = team.thread % staged_t::channels + i * team_threads;
-        if (part < sum_parts && channel < real_channels())
-            body(i, part, channel);
-    }
-}
-
-CKD_DEVICE void add_results(const team_t &team, const char *buffer, int pixels, sums_t &sums) {
-    for_each_summed_channel(team, [&](int i, int part, int channel) {
-        for (int pixel = part; pixel < pixels; pixel += sum_parts) {
-            const float term =
-                convert<float>(((const epilogue::result_t *)(buffer + staged_t::offset_of(pixel)))[channel]);
-            epilogue::offer_pivot(sums[i], 0, term);
-            epilogue::accumulate(sums[i], 0, term);
-            epilogue::count_terms(sums[i], 1);
-        }
-    });
+CKD_DEVICE void prefetch_tile(const packed_params_t &params, int tile) {
+    const int bytes = smaller(params.grid_pixels - tile, tile_pixels) * image_t::stride_bytes & -16;
+    if (bytes > 0)
+        hopper::bulk_prefetch_l2(params.image + (i64_t)tile * image_t::stride_bytes, bytes);
 }
 
 CKD_KERNEL(threads, 1) gather_pixels(CKD_PARAMS(packed_params_t) params) {
-    constexpr bool has_reductions = epilogue::has_sums || epilogue::has_amax;
+
     const team_t team = own_team();
     char *const ring = shared_memory_in_register() + filter_bytes + team.number * stages * buffer_bytes;
     const auto request = [&](int tile, int stage) {
         if (tile >= params.grid_pixels)
             return;
         const int bytes = window::load(params, team, tile, ring + stage * buffer_bytes, stage);
-        if (image_t::is_bulk && team.thread == 0)
+        if (image_t::is_flat && team.thread == 0)
             hopper::mbarrier_expect(team.mbarrier(stage), bytes);
     };
-    if constexpr (image_t::is_bulk)
+    if constexpr (image_t::is_flat)
         team.set_up_mbarriers();
     pdl_wait();
     pdl_launch_dependents();
@@ -218,45 +218,43 @@ CKD_KERNEL(threads, 1) gather_pixels(CKD_PARAMS(packed_params_t) params) {
     hopper::fence_async_proxy();
     block_barrier();
 
-    [[maybe_unused]] sums_t sums{};
+    [[maybe_unused]] sums::own_t own_sums{};
     CKD_NO_UNROLL
     for (int tile = team.first_tile(), stage = 0, parity = 0; tile < params.grid_pixels;
          tile += team.tile_step()) {
         char *const buffer = ring + stage * buffer_bytes;
         hopper::accumulators_t acc[m_tiles];
-        if constexpr (image_t::is_bulk) {
+        if constexpr (image_t::is_flat) {
             hopper::mbarrier_wait(team.mbarrier(stage), parity);
         } else {
             wait_for_copies<stages - 1>();
             team.barrier();
         }
+        if (prefetches && team.thread == 0 && tile + team.tile_step() < params.grid_pixels)
+            prefetch_tile(params, tile + team.tile_step());
         multiply_tile(params, team, tile, buffer, acc);
         team.barrier();
         CKD_UNROLL
         for (int m_tile = 0; m_tile < m_tiles; m_tile++)
             stage_results(params, team, tile, m_tile, acc[m_tile], buffer);
-        if constexpr (staged_t::is_bulk)
+        if constexpr (staged_t::is_flat)
             hopper::fence_async_proxy();
         team.barrier();
         const int pixels = smaller(params.grid_pixels - tile, tile_pixels);
         staged_t::store<tile_pixels, team_threads>(
             team.thread, params.grid + (i64_t)tile * staged_t::stride_bytes + first_channel() * element_bytes,
             buffer, pixels, real_channels());
-        if constexpr (has_reductions)
-            add_results(team, buffer, pixels, sums);
-        if (staged_t::is_bulk && team.thread == 0)
+        if constexpr (sums::exist)
+            sums::add_tile(team, buffer, pixels, own_sums);
+        if (staged_t::is_flat && team.thread == 0)
             hopper::tma_store_wait<0>();
-        if constexpr (has_reductions || !staged_t::is_bulk || !image_t::is_bulk)
+        if constexpr (sums::exist || !staged_t::is_flat || !image_t::is_flat)
             team.barrier();
         request(tile + stages * team.tile_step(), stage);
         commit_copies();
         if (++stage == stages)
             stage = 0, parity ^= 1;
     }
-    if constexpr (has_reductions)
-        for_each_summed_channel(team, [&](int i, int part, int channel) {
-            epilogue::publish(params.epilogue, sums[i],
-                              (block_id(1) * teams + team.number) * sum_parts + part,
-                              first_channel() + channel);
-        });
+    if constexpr (sums::exist)
+        sums::publish(params, team, own_sums);
 }

@@ -25,6 +25,13 @@ static bool read_pixels(const problem_t *problem, slot_t slot, pixels_t *pixels)
     return true;
 }
 
+/* Others are as fast if both tensors are aligned, or if one is and the other is as thin as a first layer's.
+ */
+static bool is_awkward(const pixels_t *a, const pixels_t *b) {
+    const pixels_t *better = a->piece > b->piece ? a : b, *worse = better == a ? b : a;
+    return better->piece < WHOLE_PIECE || (worse->piece < WHOLE_PIECE && worse->channels >= WHOLE_PIECE);
+}
+
 /* The image's pixels between the first taps of two neighbours in the grid, of which the second starts a new
  * row (ALONG_H), plane (ALONG_D) or image (-1), or none (ALONG_W). */
 static int64_t jump(const packed_t *packed, int along) {
@@ -52,8 +59,7 @@ bool packed_init(packed_t *packed, const problem_t *problem, const target_t *tar
     const tensor_t *filter = &problem->tensors[filter_slot(op)];
     if (!read_pixels(problem, mirrored ? output_slot(op) : input_slot(op), &packed->image) ||
         !read_pixels(problem, mirrored ? input_slot(op) : output_slot(op), &packed->grid) ||
-        (packed->image.piece == WHOLE_PIECE && packed->grid.piece == WHOLE_PIECE) ||
-        tensor_extent(filter) > INT32_MAX)
+        !is_awkward(&packed->image, &packed->grid) || tensor_extent(filter) > INT32_MAX)
         return false;
     for (int along = 0; along < SPATIAL_AXES; along++) {
         int64_t taps = filter->lengths[AXIS_D + along], stride = problem->stride[along];
@@ -67,13 +73,14 @@ bool packed_init(packed_t *packed, const problem_t *problem, const target_t *tar
     }
     /* A tile's window runs from its first pixel's to its last one's, and all of them are counted in an int.
      */
-    int64_t padded = 1;
+    double padded = 1;
     for (int along = -1; along < SPATIAL_AXES; along++) {
         if (ever_jumps(packed, along) && jump(packed, along) < 0)
             return false;
         if (along >= 0)
-            padded *= packed->image.size[along] + 2 * packed->taps[along] * packed->dilation[along] +
-                      2 * problem->pad_left[along];
+            padded *= (double)(larger_of(packed->image.size[along],
+                                         packed->grid.size[along] * packed->stride[along]) +
+                               packed->taps[along] * packed->dilation[along] + problem->pad_left[along]);
     }
     return padded <= MAX_PIXELS;
 }
@@ -138,10 +145,10 @@ bool packed_registers_hold(const packed_tiling_t *tiling, int working) {
     return registers < 256 && registers * tiling->teams * tiling->team_warpgroups <= 512;
 }
 
-/* Guesses. */
+/* These numbers are guesses, which come within about a fifth of timings on an H200. */
 double packed_cost(const packed_t *packed, const packed_tiling_t *tiling, const tile_work_t *work,
                    int64_t units) {
-    const double launch_us = 3.5, loaded_per_clock = 28, latency_clocks = 1200, exposed = 0.25;
+    const double launch_us = 3, loaded_per_clock = 28, latency_clocks = 1200, exposed = 0.2;
     const target_t *target = packed->target;
     const problem_t *problem = packed->problem;
     int64_t tiles = divide_up(divide_up(packed->grid.count, tiling->tile_pixels), units);
@@ -150,11 +157,10 @@ double packed_cost(const packed_t *packed, const packed_tiling_t *tiling, const 
     double alone = work->instructions / (2.0 * tiling->team_warpgroups) + work->tensor_clocks +
                    latency_clocks / tiling->stages;
     double clocks =
-        overlapped((double)tiles * busy, (double)divide_up(tiles, tiling->teams) * alone, exposed);
+        overlapped((double)tiles * busy, (double)packed_rounds(packed, tiling, units) * alone, exposed);
     double bytes = (double)(tensor_extent(&problem->tensors[packed->image.slot]) +
                             tensor_extent(&problem->tensors[packed->grid.slot]));
-    return launch_us - 0.01 * tiling->in_bulk +
-           overlapped(clocks / target->clocks_per_us, bytes / target->bytes_per_us, exposed);
+    return launch_us + overlapped(clocks / target->clocks_per_us, bytes / target->bytes_per_us, exposed);
 }
 
 static void define_triple(launch_t *launch, const char *name, const int64_t values[SPATIAL_AXES]) {
@@ -195,7 +201,7 @@ launch_t *packed_launch(const packed_t *packed, const packed_tiling_t *tiling, c
     launch->threads = tiling->teams * tiling->team_warpgroups * WARPGROUP_THREADS;
     launch->shared_bytes = shared_bytes;
     launch_define(launch, "CKD_BARRIERS_OFFSET", shared_bytes - MBARRIER_BYTES);
-    launch_define(launch, "CKD_IN_BULK", tiling->in_bulk);
+
     launch_define(launch, "CKD_M_TILES", tiling->m_tiles);
     launch_define(launch, "CKD_COLUMNS", tiling->columns);
     launch_define(launch, "CKD_TILE_PIXELS", tiling->tile_pixels);

@@ -68,14 +68,17 @@ typedef struct {
     int m_tiles; /* of each warpgroup */
     int columns, tile_pixels;
     int team_warpgroups, teams, stages;
-    bool in_bulk;  /* TMA moves what is flat */
-    bool swapped;  /* backward weight has dy as its image */
-    bool realigns; /* it copies the grid's tensor as a run of bytes too, and then moves it into rows */
+    int swapped; /* backward weight has dy as its image */
     int unused;
 } packed_tiling_t;
 
 /* Whether a multiprocessor's registers hold the block, if a thread needs so many beside its accumulators. */
 bool packed_registers_hold(const packed_tiling_t *tiling, int working);
+
+/* How many tiles the busiest team takes, if `units` blocks share them out. */
+static inline int64_t packed_rounds(const packed_t *packed, const packed_tiling_t *tiling, int64_t units) {
+    return divide_up(packed->grid.count, units * tiling->teams * tiling->tile_pixels);
+}
 
 /* Of the operand that wgmma reads transposed. Narrow panels waste less. */
 static inline int panel_width(int columns) {
@@ -95,7 +98,7 @@ launch_t *packed_launch(const packed_t *packed, const packed_tiling_t *tiling, c
                         int64_t shared_bytes, recipe_t *recipe, const char *file, const char *entry,
                         placed_tensor_t filter);
 
-/* One of the two kernels. `cost` is 0 for a tiling that cannot run. */
+/* One of the two kernels. */
 typedef struct {
     void (*list)(const problem_t *problem, const target_t *target, instance_list_t *list);
     double (*cost)(const packed_tiling_t *tiling, const problem_t *problem, const target_t *target);

@@ -9,7 +9,7 @@ enum { MAX_M_TILES = 4, MAX_WARPGROUPS = 6, MAX_SHARERS = 8, ENOUGH_STAGES = 4, 
 /* weights.hip explains the fields. */
 typedef struct {
     packed_t packed;
-    bool reads_words;
+    bool reads_words, realigns;
     int spread, conflicts;
     int64_t row_blocks, column_blocks, units;
     packed_window_t window;
@@ -41,10 +41,10 @@ static void divide_shared_memory(const packed_tiling_t *tiling, layout_t *layout
     int64_t gathered = layout->window.bytes + tiling->tile_pixels * (int64_t)sizeof(uint32_t);
     /* Realigning reads up to a step past the last pixel. */
     int64_t flat = pixel_bytes * layout->packed.grid.channels + STEP * ELEMENT_BYTES;
-    layout->stage_bytes = tiling->realigns ? round_up(flat + gathered, 128)
+    layout->stage_bytes = layout->realigns ? round_up(flat + gathered, 128)
                                            : round_up(layout->panels_bytes + gathered, SWIZZLE_PERIOD);
     layout->team_bytes = round_up(
-        tiling->realigns * layout->panels_bytes + tiling->stages * layout->stage_bytes, SWIZZLE_PERIOD);
+        layout->realigns * layout->panels_bytes + tiling->stages * layout->stage_bytes, SWIZZLE_PERIOD);
     int64_t acc_bytes = (int64_t)tiling->team_warpgroups * tiling->m_tiles * M_TILE * tiling->columns *
                         (int64_t)sizeof(float);
     layout->shared_bytes = tiling->teams * larger_of(layout->team_bytes, tiling->teams > 1 ? acc_bytes : 0) +
@@ -63,9 +63,11 @@ static bool layout_of(const packed_tiling_t *tiling, const packed_t *packed, lay
     int64_t sharers = layout->row_blocks * layout->column_blocks;
     layout->units = smaller_of(larger_of(packed->target->processors / sharers, 1),
                                divide_up(packed->grid.count, tiling->tile_pixels * tiling->teams));
+    /* Copies of 8 bytes are faster than that, and those of 4 as fast. */
+    layout->realigns = packed->grid.is_flat && packed->grid.piece <= 2 && layout->column_blocks == 1;
     divide_shared_memory(tiling, layout);
     return sharers <= MAX_SHARERS && layout->shared_bytes <= packed->target->shared_bytes &&
-           (!tiling->realigns || (packed->grid.is_flat && layout->column_blocks == 1)) &&
+
            packed_registers_hold(tiling, 48 + tiling->m_tiles * (layout->reads_words ? 8 : 12));
 }
 
@@ -81,14 +83,14 @@ static double cost_of(const packed_tiling_t *tiling, const layout_t *layout) {
     double products = (double)tiling->team_warpgroups * tiling->m_tiles * tiling->tile_pixels / STEP;
     double loads = 4 * products * (layout->reads_words ? 4 : 8), window = (double)layout->window.bytes;
     double other = (double)tiling->tile_pixels * tiling->columns * ELEMENT_BYTES;
-    double pieces = window / (image->is_flat ? 512 : 64 * image->piece) +
-                    other / (tiling->realigns   ? 256
+    double pieces = (image->is_flat ? 0 : window / (64 * image->piece)) +
+                    other / (layout->realigns   ? 256
                              : grid->piece == 1 ? 64 / waiting_for_elements
                                                 : 64 * grid->piece);
     tile_work_t work = {.instructions =
                             4 * tiling->team_warpgroups * for_each_tile + for_each_piece * pieces + 4 * loads,
                         .shared_turns = loads * layout->conflicts + products * (4 + tiling->columns / 4.0) +
-                                        (window + other * (tiling->realigns ? 4 : 1)) / 128,
+                                        (window + other * (layout->realigns ? 4 : 1)) / 128,
                         .tensor_clocks = products * tiling->columns / 2,
                         .loaded_bytes = window + other};
     return packed_cost(packed, tiling, &work, layout->units) +
@@ -108,41 +110,37 @@ static double cost(const packed_tiling_t *tiling, const problem_t *problem, cons
     return cost_of(tiling, &layout);
 }
 
-/* Offers the cheapest number of teams, with as many stages as fit. */
-static void offer(packed_tiling_t tiling, const packed_t *packed, instance_list_t *list) {
+/* Offers the cheapest number of teams, with as many stages as fit. Returns that number, or 0. */
+static int offer(packed_tiling_t tiling, const packed_t *packed, instance_list_t *list) {
     packed_tiling_t best = {0};
     double least = 0;
     for (tiling.teams = 1; tiling.teams * tiling.team_warpgroups <= MAX_WARPGROUPS; tiling.teams++) {
         layout_t layout;
         for (tiling.stages = ENOUGH_STAGES; tiling.stages >= 2; tiling.stages--)
-            if (layout_of(&tiling, packed, &layout))
+            if (layout_of(&tiling, packed, &layout) &&
+                tiling.stages <= packed_rounds(packed, &tiling, layout.units) + 1)
                 break;
         if (tiling.stages >= 2 && (best.teams == 0 || cost_of(&tiling, &layout) < least))
             best = tiling, least = cost_of(&tiling, &layout);
     }
-    for (int bulk = best.tile_pixels == 64 && (packed->image.is_flat || best.realigns);
-         best.teams > 0 && bulk <= (packed->image.is_flat || best.realigns); bulk++) {
-        best.in_bulk = bulk;
-        instance_add(list, &packed_sm90_family, &best, "%dx%dx%d,%d,teams=%dx%d%s%s%s",
+    if (best.teams > 0)
+        instance_add(list, &packed_sm90_family, &best, "%dx%dx%d,warpgroups=%d,teams=%dx%d%s",
                      best.team_warpgroups * best.m_tiles * M_TILE, best.columns, best.tile_pixels,
-                     best.team_warpgroups, best.teams, best.stages, best.swapped ? ",swapped" : "",
-                     best.realigns ? ",realigned" : "", bulk ? ",bulk" : "");
-    }
+                     best.team_warpgroups, best.teams, best.stages, best.swapped ? ",swapped" : "");
+    return best.teams;
 }
 
-/* Offers the tilings with these columns that cover the rows in `row_blocks`. */
+/* Offers tilings with these columns that cover the rows in `row_blocks`. A team's warpgroups wait for one
+ * another, so the smallest team that keeps two warpgroups busy is the last. */
 static void offer_shapes(const packed_t *packed, int columns, int64_t row_blocks, instance_list_t *list) {
-    int64_t m_tiles = divide_up(rows_of(packed), row_blocks * M_TILE);
+    int64_t m_tiles = divide_up(rows_of(packed), row_blocks * M_TILE), busy = 0;
     packed_tiling_t tiling = {.columns = columns, .swapped = packed->mirrored};
-    for (tiling.m_tiles = 1; tiling.m_tiles <= smaller_of(m_tiles, MAX_M_TILES); tiling.m_tiles++) {
-        tiling.team_warpgroups = (int)divide_up(m_tiles, tiling.m_tiles);
-        if (divide_up(m_tiles, tiling.team_warpgroups) != tiling.m_tiles)
-            continue;
-        for (tiling.tile_pixels = 64; tiling.tile_pixels <= 128; tiling.tile_pixels *= 2)
-            for (int realigns = 0; realigns <= (packed->grid.piece < 8); realigns++) {
-                tiling.realigns = realigns;
-                offer(tiling, packed, list);
-            }
+    for (int warpgroups = 1; busy < 2 && warpgroups <= smaller_of(m_tiles, MAX_WARPGROUPS); warpgroups++) {
+        tiling.team_warpgroups = warpgroups;
+        tiling.m_tiles = (int)divide_up(m_tiles, warpgroups);
+        for (tiling.tile_pixels = 64; tiling.m_tiles <= MAX_M_TILES && tiling.tile_pixels <= 128;
+             tiling.tile_pixels *= 2)
+            busy = larger_of(busy, warpgroups * offer(tiling, packed, list));
     }
 }
 
@@ -152,8 +150,7 @@ static void list(const problem_t *problem, const target_t *target, instance_list
         packed_t packed;
         if (!init(&packed, problem, target, swapped))
             continue;
-        /* The fewest blocks that hold the whole gradient, and twice as many, which make half as many slices.
-         */
+        /* From the fewest blocks that hold the gradient to twice as many, which make half the slices. */
         int first = list->count;
         for (int sharers = 1, most = MAX_SHARERS; sharers <= most; sharers++) {
             for (int across = 1; across <= sharers; across++) {
@@ -177,10 +174,9 @@ static void plan(const packed_tiling_t *tiling, const problem_t *problem, const 
                       "kernels/families/packed_sm90/weights.hip", "gather_weights", slices.first);
     launch->grid[0] = layout.row_blocks * layout.column_blocks;
     launch->grid[1] = layout.units;
-
     ((packed_params_t *)launch->params)->slice_stride = slices.stride;
     launch_define(launch, "CKD_SPREAD", layout.spread);
-    launch_define(launch, "CKD_REALIGNS", tiling->realigns);
+    launch_define(launch, "CKD_REALIGNS", layout.realigns);
     launch_define(launch, "CKD_GRID_PIECE", packed->grid.piece);
     launch_define(launch, "CKD_STAGE_BYTES", layout.stage_bytes);
     launch_define(launch, "CKD_TEAM_BYTES", layout.team_bytes);

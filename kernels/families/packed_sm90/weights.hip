@@ -22,7 +22,7 @@ constexpr int grid_pitch = CKD_GRID_STRIDE * element_bytes;
 
 using grid_panels_t = panels_t<tile_pixels>;
 using flat_grid_t = pixels_t<grid_channels, grid_channels, 0, grid_channels * element_bytes, 0>;
-constexpr bool has_bulk_copies = image_t::is_bulk || (realigns && flat_grid_t::is_bulk);
+constexpr bool has_bulk_copies = image_t::is_flat || realigns;
 constexpr int table_offset = realigns ? tile_pixels * flat_grid_t::pitch + 32 : grid_panels_t::bytes;
 constexpr int window_offset = table_offset + tile_pixels * sizeof(u32_t);
 
@@ -138,7 +138,7 @@ struct reader_t {
 
 CKD_DEVICE reader_t reader_of(const team_t &team, int origin, u32_t window, int m_tile, int half) {
     const row_t row = row_at(smaller<u32_t>(own_row(team, m_tile, half), rows - 2 / row_reads));
-    return {window + window::offset_of(origin, 0, row.line, row.tap) + row.channel * element_bytes,
+    return {window::place_of(window, origin, 0, row.line, row.tap) + row.channel * element_bytes,
             ((1u << FIRST_FLAG) - 1) | 1u << (FIRST_FLAG + row.tap) |
                 (CKD_IS_PADDED(h) ? 1u << (first_row_flag + row.line % taps.h) : 0) |
                 (CKD_IS_PADDED(d) ? 1u << (first_plane_flag + row.line / taps.h) : 0)};

@@ -31,8 +31,10 @@ constexpr spatial_t tap_strides = {CKD_FILTER_TAP_STRIDES};
 #define CKD_OVERHANG(axis)                                                                                   \
     ((grid_shape.axis - 1) * stride.axis + (taps.axis - 1) * dilation.axis - pad.axis + 1 - image_size.axis)
 #define CKD_IS_PADDED(axis) (pad.axis > 0 || CKD_OVERHANG(axis) > 0)
+#define CKD_MAY_MISS(axis, tap)                                                                              \
+    ((tap)*dilation.axis < pad.axis || (taps.axis - 1 - (tap)) * dilation.axis < CKD_OVERHANG(axis))
 #define CKD_MEETS_IMAGE(axis, corner, tap)                                                                   \
-    (!CKD_IS_PADDED(axis) || (u32_t)(corner.axis + (tap)*dilation.axis) < (u32_t)image_size.axis)
+    (!CKD_MAY_MISS(axis, tap) || (u32_t)(corner.axis + (tap)*dilation.axis) < (u32_t)image_size.axis)
 #define CKD_KEEPS_SIZE(axis) (stride.axis == 1 && grid_shape.axis == image_size.axis)
 
 using image_t = pixels_t<CKD_IMAGE>;
@@ -105,18 +107,22 @@ CKD_DEVICE u32_t slack_of(int origin, u32_t segment) {
     return (origin + line_distance(segment * segment_lines)) & (image_t::alignment - 1);
 }
 
-// In bytes, for the corner that is `distance` past the origin.
-CKD_DEVICE u32_t offset_of(int origin, u32_t distance, u32_t line, u32_t tap) {
-    const u32_t segment = line / segment_lines;
-    return segment * segment_bytes +
-           image_t::offset_of(slack_of(origin, segment) + distance + line_distance(line % segment_lines) +
-                              tap * dilation.w);
+// Where a tap is, for the corner that is `distance` past the origin. `window` is an address or an offset.
+template <typename Place>
+CKD_DEVICE Place place_of(Place window, int origin, u32_t distance, u32_t line, u32_t tap) {
+    const u32_t segment = line / segment_lines, corner = slack_of(origin, segment) + distance;
+    const int further = line_distance(line % segment_lines) + tap * dilation.w;
+    // As two terms, the second becomes a load's offset.
+    if constexpr (image_t::skew == 0)
+        return window + image_t::offset_of(corner) +
+               (int)(segment * segment_bytes + further * image_t::pitch);
+    return window + image_t::offset_of(corner + further) + segment * segment_bytes;
 }
 
 // Returns what image_t::load does.
 CKD_DEVICE int load(const packed_params_t &params, const team_t &team, int tile, char *window, int stage) {
     int bytes = 0;
-    if (image_t::is_bulk && team.thread != 0)
+    if (image_t::is_flat && team.thread != 0)
         return bytes;
     const int origin = corner_of(tile).number,
               span = corner_of(smaller(tile + tile_pixels, params.grid_pixels) - 1).number - origin;

@@ -185,6 +185,10 @@ CKD_DEVICE void bulk_load(u32_t address, const void *from, int bytes, u32_t barr
         : "memory");
 }
 
+CKD_DEVICE void bulk_prefetch_l2(const void *from, int bytes) {
+    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from), "r"(bytes) : "memory");
+}
+
 CKD_DEVICE void bulk_store(void *to, u32_t address, int bytes) {
     asm volatile("cp.async.bulk.global.shared::cta.bulk_group [%0], [%1], %2;\n"
                  "cp.async.bulk.commit_group;" ::"l"(to),

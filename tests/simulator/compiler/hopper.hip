@@ -87,6 +87,7 @@ inline void tma_store(const encoded_map_t &map, u32_t address, int a, int b, int
 inline void bulk_load(u32_t address, const void *from, int bytes, u32_t barrier) {
     simulator_bulk_load(address, from, bytes, barrier);
 }
+inline void bulk_prefetch_l2(const void *, int) {}
 inline void bulk_store(void *to, u32_t address, int bytes) {
     simulator_bulk_store(to, address, bytes);
 }
