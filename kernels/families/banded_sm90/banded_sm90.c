@@ -8,14 +8,15 @@
 #include "kernels/families/banded_sm90/params.h"
 #include "kernels/families/sm90/hopper.h"
 
-enum { ELEMENT_BYTES = 2, FEWEST_STAGES = 3, MOST_TAPS_ACROSS = 13, PROCESSOR_REGISTERS = 65536 };
+enum { ELEMENT_BYTES = 2, FEWEST_STAGES = 3, PROCESSOR_REGISTERS = 65536 };
+enum { MOST_TAPS_ACROSS = 13, MOST_CORRELATED_PIECES = 4 };
 
 typedef struct {
     int channels, run; /* of a block, and of a warp */
     int sheets, pieces;
     int resident; /* blocks on a processor */
     int share;
-    int unused[2];
+    int early, drops;
 } choices_t;
 
 _Static_assert(sizeof(choices_t) == sizeof(int[INSTANCE_CHOICES]),
@@ -57,10 +58,19 @@ static bool layer_of(const problem_t *problem, const target_t *target, banded_la
                              : layer->exit == BANDED_ROUNDED && layer->filter[ALONG_W] <= MOST_TAPS_ACROSS);
 }
 
+static int piece_of(const banded_layer_t *layer) {
+    return layer->is_weight ? CORRELATE_PIECE : CONVOLVE_PIECE;
+}
+
+/* Of the weight gradient's tile, for each eight of its images. */
+static int all_pieces(const choices_t *choices) {
+    return choices->sheets / CORRELATE_IMAGES * choices->pieces;
+}
+
 /* As the assembler's reports show them. */
 static int registers_of(const banded_layer_t *layer, const layout_t *layout) {
     enum { ADDRESSING = 12 };
-    int run = layout->choices.run, rows = layer->filter[ALONG_H], pieces = layout->choices.pieces;
+    int run = layout->choices.run, rows = layer->filter[ALONG_H], pieces = all_pieces(&layout->choices);
     if (layer->is_weight)
         return ADDRESSING + run * (rows * (4 + pieces) + 2 * (pieces + 2));
     return ADDRESSING + run / 2 * (rows * (4 + layer->filter[ALONG_D] * layout->chunks) + 2 * layout->chunks);
@@ -82,7 +92,7 @@ static bool layout_of(const banded_layer_t *layer, const choices_t *choices, con
                       layout_t *layout) {
     const int64_t *lengths = target_of(layer)->lengths;
     bool in_planes = !layer->is_weight && (layer->filter[ALONG_D] > 1 || lengths[AXIS_D] > lengths[AXIS_N]);
-    int piece = layer->is_weight ? CORRELATE_PIECE : CONVOLVE_PIECE, columns = choices->pieces * piece;
+    int piece = piece_of(layer), columns = choices->pieces * piece;
     int pixel_bytes = choices->channels * ELEMENT_BYTES, reach = layer->filter[ALONG_W] - 1;
     *layout = (layout_t){.choices = *choices,
                          .images = in_planes ? 1 : choices->sheets,
@@ -115,11 +125,12 @@ static int64_t turns_of(const layout_t *layout) {
     return divide_up(layout->all_rows, layout->choices.share);
 }
 
-/* In clocks, with all of a processor's blocks taking one. */
+/* In clocks, with all of a processor's blocks taking one. The numbers were fitted roughly to an H200's
+ * timings. */
 static double step_clocks(const banded_layer_t *layer, const layout_t *layout, const target_t *target) {
-    const double product_clocks = 1.6, load_clocks = 4, exposed = 0.5, waiting_clocks = 250;
+    const double product_clocks = 1.6, load_clocks = 4, exposed = 0.25, waiting_clocks = 200;
     const choices_t *choices = &layout->choices;
-    int planes = layer->filter[ALONG_D], pieces = choices->pieces;
+    int planes = layer->filter[ALONG_D], pieces = all_pieces(choices);
     double products = layer->filter[ALONG_H] * choices->channels / 2.0 *
                       (layer->is_weight ? pieces : planes * layout->chunks / 2.0);
     double loads = 2.0 * choices->channels / choices->run *
@@ -132,63 +143,94 @@ static double step_clocks(const banded_layer_t *layer, const layout_t *layout, c
 }
 
 static double cost_of(const banded_layer_t *layer, const layout_t *layout, const target_t *target) {
-    const double start_us = 3.5, exposed = 0.2, gain_from_l2 = 1.6;
+    const double start_us = 3, exposed = 0.2, halo_misses = 0.5; /* of the cache */
     const choices_t *choices = &layout->choices;
     int64_t rows = target_of(layer)->lengths[AXIS_H], turns = turns_of(layout);
     int halo = choices->share % rows == 0 ? 0 : layer->filter[ALONG_H] - 1;
     double steps = choices->share * (1 + (layer->filter[ALONG_H] - 1) / 4.0 / (double)rows) + halo;
     double rounds = (double)divide_up(layout->slabs * turns, (int64_t)target->processors * choices->resident);
-    double bytes = (double)(tensor_extent(source_of(layer)) + tensor_extent(target_of(layer)));
-    double from_l2 = (double)(layout->slabs * turns) * (choices->share + halo) * layout->stage_bytes;
+    double across =
+        layout->tiles_across > 1 ? (double)layout->source_pitch / (choices->pieces * layout->piece) : 1;
+    double reads =
+        across * (choices->share + halo) / choices->share * layout->source_sheets / choices->sheets;
+    double bytes = (double)tensor_extent(source_of(layer)) * (1 + halo_misses * (reads - 1)) +
+                   (double)tensor_extent(target_of(layer));
     return start_us +
            overlapped(rounds * steps * step_clocks(layer, layout, target) / target->clocks_per_us,
-                      fmax(bytes, from_l2 / gain_from_l2) / target->bytes_per_us, exposed) +
+                      bytes / target->bytes_per_us, exposed) +
            (layer->is_weight ? slices_cost(&layer->problem, target, (int)turns) : 0);
 }
 
-/* A share for each block that the device holds; with `whole`, of whole tiles. */
-static void deal_rows(const banded_layer_t *layer, const target_t *target, bool whole, layout_t *layout) {
-    int64_t places = (int64_t)target->processors * layout->choices.resident;
+typedef enum { DEAL_EVENLY, DEAL_WHOLE_TILES, DEAL_ONE_TILE, DEAL_HALF_TILE, DEALINGS } dealing_t;
+
+/* The first two give a share to each block that the device holds. With the last, the GPU evens out the work.
+ */
+static void deal_rows(const banded_layer_t *layer, const target_t *target, dealing_t dealing,
+                      layout_t *layout) {
+    int64_t places = (int64_t)target->processors * layout->choices.resident,
+            rows = target_of(layer)->lengths[AXIS_H];
     int64_t share = divide_up(layout->all_rows, larger_of(places / layout->slabs, 1));
-    layout->choices.share = (int)(whole ? round_up(share, target_of(layer)->lengths[AXIS_H]) : share);
+    if (dealing == DEAL_WHOLE_TILES)
+        share = round_up(share, rows);
+    else if (dealing != DEAL_EVENLY && !layer->is_weight)
+        share = smaller_of(share, dealing == DEAL_ONE_TILE ? rows : divide_up(rows, 2));
+    layout->choices.share = (int)share;
 }
 
-/* The cheapest tile for the block, with its rows dealt both ways. */
+static int sheets_for(const banded_layer_t *layer, int pieces) {
+    const int64_t *lengths = target_of(layer)->lengths;
+    if (layer->is_weight)
+        return CORRELATE_IMAGES *
+               (lengths[AXIS_W] <= CORRELATE_PIECE && lengths[AXIS_N] > CORRELATE_IMAGES ? 2 : 1);
+    return (int)smaller_of(CONVOLVE_LINES / pieces, layer->filter[ALONG_D] > 1
+                                                        ? lengths[AXIS_D]
+                                                        : larger_of(lengths[AXIS_D], lengths[AXIS_N]));
+}
+
+/* The cheapest tile for the block, with its rows dealt in each way. */
 static void offer(const banded_layer_t *layer, choices_t choices, const target_t *target,
                   instance_list_t *list) {
-    const int64_t *lengths = target_of(layer)->lengths;
     layout_t best, layout;
     double least = INFINITY;
-    for (choices.pieces = 1; choices.pieces <= CONVOLVE_LINES; choices.pieces++) {
-        int64_t most =
-            layer->filter[ALONG_D] > 1 ? lengths[AXIS_D] : larger_of(lengths[AXIS_D], lengths[AXIS_N]);
-        choices.sheets =
-            layer->is_weight ? CORRELATE_IMAGES : (int)smaller_of(CONVOLVE_LINES / choices.pieces, most);
-        for (int whole = 0; whole < 2 && layout_of(layer, &choices, target, &layout); whole++) {
-            deal_rows(layer, target, whole, &layout);
+    int64_t row = divide_up(target_of(layer)->lengths[AXIS_W], piece_of(layer));
+    for (int most = 1; most <= (layer->is_weight ? MOST_CORRELATED_PIECES : CONVOLVE_LINES); most++) {
+        choices.pieces = (int)divide_up(row, divide_up(row, most));
+        choices.sheets = sheets_for(layer, choices.pieces);
+        for (dealing_t dealing = 0; dealing < DEALINGS && layout_of(layer, &choices, target, &layout);
+             dealing++) {
+            deal_rows(layer, target, dealing, &layout);
             double cost = cost_of(layer, &layout, target);
             if (cost < least)
                 best = layout, least = cost;
         }
     }
-    for (int whole = 0; whole < 2 && !isinf(least); whole++) {
-        deal_rows(layer, target, whole, &best);
-        const choices_t *chosen = &best.choices;
-        instance_add(list, &banded_sm90_family, chosen, "%dx%dx%d,run=%d,blocks=%d,rows=%d", chosen->channels,
-                     chosen->sheets, chosen->pieces * best.piece, chosen->run, chosen->resident,
-                     chosen->share);
+    for (dealing_t dealing = 0; dealing < DEALINGS && !isinf(least); dealing++) {
+        deal_rows(layer, target, dealing, &best);
+        choices_t *chosen = &best.choices;
+        for (int option = 0; option < 4; option++) {
+            chosen->early = option == 1 ? 2 : option == 2 ? 4 : 0;
+            chosen->drops = option == 3;
+            instance_add(list, &banded_sm90_family, chosen, "%dx%dx%d,run=%d,blocks=%d,rows=%d%s",
+                         chosen->channels, chosen->sheets, chosen->pieces * best.piece, chosen->run,
+                         chosen->resident, chosen->share,
+                         (const char *[]){"", ",early", ",earlier", ",drop"}[option]);
+        }
     }
 }
 
 static void list_instances(const problem_t *problem, const target_t *target, instance_list_t *list) {
-    static const choices_t blocks[] = {{64, 8, .resident = 1}, {32, 8, .resident = 2},
-                                       {32, 8, .resident = 3}, {32, 4, .resident = 1},
-                                       {32, 4, .resident = 2}, {64, 4, .resident = 1}};
     banded_layer_t layer;
     if (!layer_of(problem, target, &layer))
         return;
-    for (size_t i = 0; i < sizeof blocks / sizeof *blocks; i++)
-        offer(&layer, blocks[i], target, list);
+    int before = list->count;
+    offer(&layer, (choices_t){32, 8, .resident = 2}, target, list);
+    if (!layer.is_weight && layer.filter[ALONG_W] <= CONVOLVE_PIECE + 1) {
+        offer(&layer, (choices_t){32, 8, .resident = 3}, target, list);
+        offer(&layer, (choices_t){64, 8, .resident = 1}, target, list);
+    }
+    /* Short runs meet in shared memory's banks, but take half the registers. */
+    if (layer.is_weight || list->count == before)
+        offer(&layer, (choices_t){32, 4, .resident = 1}, target, list);
 }
 
 static layout_t unfold(const instance_t *instance, const problem_t *problem, const target_t *target,
@@ -261,6 +303,10 @@ static launch_t *add_launch(recipe_t *recipe, const banded_layer_t *layer, const
     params->tiles_deep = make_divisor(layout->tiles_deep);
     params->slabs = make_divisor(layout->slabs);
     params->all_rows = (int)layout->all_rows;
+    params->early_rows = layout->choices.early;
+    params->policy = cache_policy(layout->choices.drops);
+    placed_tensor_t source = placed_tensor(&layer->problem, recipe, layer->source);
+    view_bind(launch, &params->source, &source);
     params->share = layout->choices.share;
     epilogue_plan(launch, &params->epilogue, epilogue);
     define_layout(launch, layer, layout);
@@ -287,9 +333,7 @@ static void plan(const instance_t *instance, const problem_t *problem, const tar
     epilogue.run_axis = AXIS_G;
     launch_t *launch = add_launch(recipe, &layer, &layout, &epilogue);
     streamed_params_t *params = launch->params;
-    placed_tensor_t source = placed_tensor(&layer.problem, recipe, layer.source),
-                    filter = banded_filter(&layer, recipe);
-    view_bind(launch, &params->source, &source);
+    placed_tensor_t filter = banded_filter(&layer, recipe);
     launch_bind(launch, &params->filter, filter.place);
     const int64_t *strides = filter.tensor.strides;
     launch_print(launch, "#define CKD_FILTER_STRIDES %d, %d, %d, %d\n", (int)strides[AXIS_G],

@@ -1,4 +1,5 @@
-// The weight gradient. For each row of the filter, a warp sums over the tile's eight images, and its pieces,
+// The weight gradient. For each row of the filter, a warp sums over the pieces of the tile's images, eight
+// images at a time,
 // the products of 16 columns of x with 8 of dy. A tap is the sum of one diagonal of that matrix, which is
 // taken once, at the end. The rows of dy that a row of x meets stay in registers.
 //
@@ -7,12 +8,13 @@
 #include "kernels/families/banded_sm90/stream.hip"
 
 constexpr int piece = CORRELATE_PIECE, target_bytes = tile_images * target_pitch * pixel_bytes;
-static_assert(tile_images == CORRELATE_IMAGES && tile_planes == 1 && filter_d == 1 && filter_w <= piece,
+constexpr int sets = tile_images / CORRELATE_IMAGES, all_pieces = sets * tile_pieces;
+static_assert(tile_images % CORRELATE_IMAGES == 0 && tile_planes == 1 && filter_d == 1 && filter_w <= piece,
               "a lane of each quad gathers a tap");
 static_assert(source_pitch % 4 == 2 && target_pitch % 4 == 2, "the images of a quad lie in different banks");
 
 // A word holds one channel of two images.
-template <int Pieces> using row_t = u32_t[Pieces][run];
+template <int Pieces> using row_t = u32_t[sets * Pieces][run];
 using filter_acc_t = acc_t[filter_h][run];
 
 // Steps count rows of dy, and go on past the segment until x has ended.
@@ -32,17 +34,20 @@ CKD_DEVICE void load_rows(const params_t &params, const block_t &block, ring_t r
             if (has_x)
                 load_source(params, block, segment, row, address, ring.full());
             if (has_dy)
-                hopper::tma_load({address + source_bytes, ring.full(), false}, params.target_map,
-                                 block.first_channel, segment.column, step, segment.plane, segment.image);
+                hopper::tma_load({address + source_bytes, ring.full(), false, params.policy},
+                                 params.target_map, block.first_channel, segment.column, step, segment.plane,
+                                 segment.image);
         }
     });
 }
 
 template <int Pitch, int Pieces> CKD_DEVICE void read_row(const char *first, row_t<Pieces> &row) {
     CKD_UNROLL
-    for (int i = 0; i < Pieces; i++) {
-        const run_words_t low = *(const run_words_t *)(first + i * piece * pixel_bytes),
-                          high = *(const run_words_t *)(first + (i * piece + 4 * Pitch) * pixel_bytes);
+    for (int i = 0; i < sets * Pieces; i++) {
+        const char *const own =
+            first + (i / Pieces * CORRELATE_IMAGES * Pitch + i % Pieces * piece) * pixel_bytes;
+        const run_words_t low = *(const run_words_t *)own,
+                          high = *(const run_words_t *)(own + 4 * Pitch * pixel_bytes);
         CKD_UNROLL
         for (int channel = 0; channel < run; channel++)
             row[i][channel] =
@@ -51,23 +56,24 @@ template <int Pitch, int Pieces> CKD_DEVICE void read_row(const char *first, row
 }
 
 // For each piece of dy, the two of x that it meets.
-using windows_t = u32_t[tile_pieces][run][2];
+using windows_t = u32_t[all_pieces][run][2];
 
-CKD_DEVICE void read_windows(const params_t &params, const char *first, windows_t &windows) {
+CKD_DEVICE void read_windows(const params_t &params, const char *own, windows_t &windows) {
     row_t<tile_pieces + 1> x;
-    read_row<source_pitch>(first, x);
+    read_row<source_pitch, tile_pieces + 1>(own, x);
     CKD_UNROLL
-    for (int i = 0; i < tile_pieces * run; i++) {
-        windows[i / run][i % run][0] = i < run ? x[0][i] : copy_of(params, x[i / run][i % run]);
-        windows[i / run][i % run][1] = x[i / run + 1][i % run];
+    for (int index = 0; index < all_pieces * run; index++) {
+        const int c = index % run, i = index / run, first = i + i / tile_pieces;
+        windows[i][c][0] = i % tile_pieces == 0 ? x[first][c] : copy_of(params, x[first][c]);
+        windows[i][c][1] = x[first + 1][c];
     }
 }
 
 CKD_DEVICE void add_rows(const windows_t &x, const row_t<tile_pieces> &dy, acc_t (&acc)[run]) {
     CKD_UNROLL
-    for (int index = 0; index < (tile_pieces + 1) / 2 * run; index++) {
+    for (int index = 0; index < (all_pieces + 1) / 2 * run; index++) {
         const int c = index % run, i = index / run * 2;
-        if (i + 1 < tile_pieces)
+        if (i + 1 < all_pieces)
             add_product(acc[c], {x[i][c][0], x[i][c][1], x[i + 1][c][0], x[i + 1][c][1]},
                         {dy[i][c], dy[i + 1][c]});
         else
@@ -122,13 +128,13 @@ CKD_DEVICE void multiply_rows(const params_t &params, const block_t &block, ring
         CKD_NO_UNROLL
         for (int step = segment.first_row; step < end_of_steps(params, segment); step++) {
             CKD_UNROLL
-            for (int i = (filter_h - 1) * tile_pieces * run - 1; i >= 0; i--)
-                dy[i / run / tile_pieces + 1][i / run % tile_pieces][i % run] =
-                    dy[i / run / tile_pieces][i / run % tile_pieces][i % run];
+            for (int i = (filter_h - 1) * all_pieces * run - 1; i >= 0; i--)
+                dy[i / run / all_pieces + 1][i / run % all_pieces][i % run] =
+                    dy[i / run / all_pieces][i / run % all_pieces][i % run];
             ring.wait_until_full();
             const char *const stage = memory + ring.stage * stage_bytes;
             if (step < segment.end_row)
-                read_row<target_pitch>(stage + dy_offset, dy[0]);
+                read_row<target_pitch, tile_pieces>(stage + dy_offset, dy[0]);
             if (step >= params.pad[along_h]) {
                 windows_t x;
                 read_windows(params, stage + x_offset, x);
@@ -149,7 +155,7 @@ CKD_DEVICE void multiply_rows(const params_t &params, const block_t &block, ring
 CKD_KERNEL(threads, CKD_RESIDENT_BLOCKS)
 streamed_correlate(CKD_PARAMS(with_aligned_maps_t<params_t>) params) {
     const int warp = warp_id();
-    const ring_t ring = open_ring(params, shared_memory() + stages * stage_bytes);
+    const ring_t ring = open_ring<piece>(params, shared_memory() + stages * stage_bytes);
     if (warp >= warps) {
         hopper::shrink_registers<PRODUCER_REGISTERS>();
         if (warp == warps && hopper::elect_one())

@@ -8,7 +8,7 @@
 enum {
     CONVOLVE_LINES = 16,  /* of one product */
     CONVOLVE_PIECE = 4,   /* the target columns of a line */
-    CORRELATE_IMAGES = 8, /* of a tile */
+    CORRELATE_IMAGES = 8, /* of one product */
     CORRELATE_PIECE = 8,
     RESULT_BUFFERS = 4,
     MOST_ROW_STAGES = MAX_STAGES - RESULT_BUFFERS - 1, /* the ring's other barriers are for results */
@@ -27,6 +27,8 @@ typedef struct {
     divisor_t tiles_across, tiles_deep;
     divisor_t slabs;     /* blocks that cover the channels */
     int all_rows, share; /* the rows of all tiles, end to end; and those that one block takes */
+    int early_rows;      /* of the source, prefetched while the tensor maps are on their way */
+    unsigned long long policy;
     long long slice_stride;
     unsigned zero; /* which the compiler cannot know */
 } streamed_params_t;

@@ -31,6 +31,8 @@ static void offer_keeping(const offers_t *offers, scheme_t scheme, int lanes, in
     schedule_t schedule = batchnorm_schedule(choices, offers->matrix, offers->target);
     if (!batchnorm_schedule_fits(&schedule, offers->target))
         return;
+    if (keeping >= KEEP_LATE && schedule.teams < 2)
+        return;
     const problem_t *problem = &offers->matrix->problem;
     if (schedule.teams == schedule.slices && !problem_has(problem, SLOT_D0))
         keeping = choices[CHOICE_KEEPING] &= ~KEEP_PREFETCH;
@@ -43,7 +45,10 @@ static void offer_keeping(const offers_t *offers, scheme_t scheme, int lanes, in
     else
         snprintf(slice_text, sizeof slice_text, "lanes=%d", lanes);
     instance_add(offers->list, &batchnorm_family, choices, "%s,%s,threads=%d%s%s", names[scheme], slice_text,
-                 threads, depth_text, keeping_names[keeping]);
+                 threads, depth_text,
+                 keeping & KEEP_LATE   ? ",late"
+                 : keeping > KEEP_LATE ? ",later"
+                                       : keeping_names[keeping]);
 }
 
 static void offer(const offers_t *offers, scheme_t scheme, int lanes, int threads, int depth) {
@@ -72,27 +77,17 @@ static void offer_one_pass(const offers_t *offers, bool small) {
         offer(offers, ONE_PASS, 8, 256, 4);
 }
 
-/* A cluster's meeting is much shorter than that of a cooperative launch. */
+/* A cluster's meeting is shorter than that of a cooperative launch. That pays where all slices fit on chip at
+ * once and fill it, in clusters that leave a few processors spare: those of eight do not all find room. */
 static void offer_clusters(const offers_t *offers) {
-    enum { MOST_BLOCKS = 8, USABLE_PERCENT = 91 };
+    enum { BLOCKS = 7, THREADS = 256, USABLE_PERCENT = 91 };
     for (int bytes = 32; bytes <= 128; bytes *= 2) {
-        for (int threads = 256; threads <= 512; threads *= 2) {
-            int lanes = lanes_for(offers->matrix, bytes);
-            int64_t slices = divide_up(offers->matrix->columns, lanes);
-            int64_t blocks = offers->target->processors * (512 / threads) / slices;
-            if (blocks > 2)
-                blocks = blocks * USABLE_PERCENT / 100;
-            for (blocks = larger_of(smaller_of(blocks, MOST_BLOCKS), 1); blocks <= MOST_BLOCKS; blocks *= 2) {
-                int choices[INSTANCE_CHOICES] = {CLUSTER, lanes, threads, (int)blocks};
-                schedule_t schedule = batchnorm_schedule(choices, offers->matrix, offers->target);
-                if (2 * schedule.kept_steps < schedule.steps ||
-                    3 * slices * blocks < offers->target->processors)
-                    continue;
-                offer(offers, blocks > 1 ? CLUSTER : SINGLE_BLOCK, lanes, threads, (int)blocks);
-                if (schedule.kept_steps == schedule.steps)
-                    break;
-            }
-        }
+        int choices[INSTANCE_CHOICES] = {CLUSTER, lanes_for(offers->matrix, bytes), THREADS, BLOCKS};
+        schedule_t schedule = batchnorm_schedule(choices, offers->matrix, offers->target);
+        int64_t blocks = schedule.slices * BLOCKS, processors = offers->target->processors;
+        if (schedule.kept_steps == schedule.steps && blocks > processors &&
+            100 * blocks <= USABLE_PERCENT * processors * schedule.blocks_per_processor)
+            offer(offers, CLUSTER, schedule.lanes, THREADS, BLOCKS);
     }
 }
 
@@ -115,8 +110,16 @@ static void offer_large(const offers_t *offers) {
         if (hints)
             offer_keeping(offers, MULTI_BLOCK, usual, 512, 100, KEEP_PREFETCH);
     }
-    if (target_is_hopper(offers->target) && runs_cross_channels(matrix))
+    if (target_is_hopper(offers->target) && runs_cross_channels(matrix)) {
         offer_clusters(offers);
+        for (int late = KEEP_LATE; late <= 2 * KEEP_LATE; late *= 2) {
+            bool backward = matrix->problem.op == OP_BN_BWD;
+            offer_keeping(offers, MULTI_BLOCK, line, 256, 100, late);
+            offer_keeping(offers, MULTI_BLOCK, line, 512, backward ? 200 : 100,
+                          backward * KEEP_STREAMING | late);
+            offer_keeping(offers, MULTI_BLOCK, line, 256, 200, backward * KEEP_STREAMING | late);
+        }
+    }
     offer(offers, LAUNCHES, line, 256, 2);
     if (runs_cross_channels(matrix))
         offer(offers, LAUNCHES, wide, 256, 3);

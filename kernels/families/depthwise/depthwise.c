@@ -335,6 +335,9 @@ static double estimate(const instance_t *instance, const problem_t *problem, con
     double instructions = threads * step * params->steps * params->filter_depth * params->summed_channels;
     double bytes = (double)(tensor_extent(&problem->tensors[source_slot(problem)]) +
                             tensor_extent(&problem->tensors[target_slot(problem)]));
+    /* Channels-first, it moves one element at a time, and a single row leaves it nothing to load ahead. */
+    if (params->lanes_outermost)
+        bytes *= problem->tensors[target_slot(problem)].lengths[AXIS_H] > 1 ? 1.5 : 3;
     double busy = fmin(threads / (full_threads * target->processors), 1);
     double arithmetic_us = instructions / (instructions_per_us * target->processors);
     return launch_us +
