@@ -15,7 +15,9 @@ typedef struct {
     int layer_points, width; /* of the walk's grid; and how many in each of its rows are real */
 
     /* A job is one tile of points, through one segment of the result's layers. */
-    divisor_t tiles;
+    divisor_t tiles, groups;
+    int group_blocks,
+        group_depth; /* a block keeps to one group, which starts so far into the image's channels */
     int jobs, layers, segment_layers, pad;
 
     /* A stage holds one of the taps along H, and a part of the depth. */
@@ -26,7 +28,7 @@ typedef struct {
 
     /* Backward data starts at the filter's last tap, and has negative strides. */
     const void *filter;
-    long long channel_stride, depth_stride, layer_stride, h_stride, w_stride;
+    long long group_stride, channel_stride, depth_stride, layer_stride, h_stride, w_stride;
     int channels, depth;
     epilogue_params_t epilogue;
 } sliding_params_t;

@@ -40,9 +40,19 @@ struct job_t {
     int point, first, end, first_read, end_read;
 };
 
+// Neighbouring blocks take the groups of the same pixels, which share lines of the cache.
+CKD_DEVICE int own_group(const sliding_params_t &params) {
+    int block = block_id();
+    return divmod(block, params.groups);
+}
+
+CKD_DEVICE int place_in_group(const sliding_params_t &params) {
+    return quotient(block_id(), params.groups);
+}
+
 template <typename Work> CKD_DEVICE void for_own_jobs(const sliding_params_t &params, Work work) {
     CKD_NO_UNROLL
-    for (int index = block_id(); index < params.jobs; index += grid_size()) {
+    for (int index = place_in_group(params); index < params.jobs; index += params.group_blocks) {
         int segment = index;
         job_t job{divmod(segment, params.tiles) * warpgroups * WARPGROUP_PIXELS};
         job.first = segment * params.segment_layers;
@@ -69,6 +79,7 @@ CKD_DEVICE void for_each_stage(const sliding_params_t &params, const job_t &job,
 
 CKD_DEVICE void load_images(const sliding_params_t &params, ring_t ring) {
     const u32_t base = ptx::shared_address(shared_memory()) + params.image_offset;
+    const int first_channel = own_group(params) * params.group_depth;
     for_own_jobs(params, [&](const job_t &job) {
         const hopper::pixel_t first = walk_to(params.walk, job.point);
         for_each_stage(params, job, [&](int layer, int h, int along) {
@@ -76,7 +87,7 @@ CKD_DEVICE void load_images(const sliding_params_t &params, ring_t ring) {
             pixel.image += layer * (params.walk.rank > 2 ? 1 : params.layer_points);
             ring.wait_until_empty();
             hopper::tma_load_im2col({base + ring.stage * params.image_bytes, ring.full(), false},
-                                    params.image, params.walk.rank, along, pixel, {0, h, 0});
+                                    params.image, params.walk.rank, first_channel + along, pixel, {0, h, 0});
             hopper::mbarrier_expect(ring.full(), params.image_bytes);
             ring.advance(params.stages);
         });
@@ -110,7 +121,8 @@ CKD_DEVICE void load_filter(const sliding_params_t &params) {
                                  tap * params.layer_stride + tap_h * params.h_stride +
                                  tap_w * params.w_stride;
             const int count = channel < params.channels ? params.depth - along : 0;
-            const u16_t *const filter = (const u16_t *)params.filter;
+            const u16_t *const filter =
+                (const u16_t *)params.filter + own_group(params) * params.group_stride;
             // Loads under a branch would wait for one another.
             if constexpr (filter_width == 8)
                 loaded[i] = *(const piece_t *)(filter + (count > 0 ? offset : 0));
@@ -146,8 +158,8 @@ CKD_DEVICE pixels_t own_pixels(const sliding_params_t &params, const job_t &job)
         int point = job.point + thread_id() / 32 * 16 + half * 8 + (stores_planes ? 0 : lane_id() / 4);
         const bool in_layer = point < params.layer_points;
         const int w = divmod(point, params.walk.grid[2]), h = divmod(point, params.walk.grid[1]);
-        pixels.positions[half] =
-            epilogue::locate(params.epilogue, 0, 0, stores_planes ? 0 : own_channel(0), point, h, w);
+        pixels.positions[half] = epilogue::locate(params.epilogue, own_group(params), 0,
+                                                  stores_planes ? 0 : own_channel(0), point, h, w);
         pixels.exist[half] = in_layer && w < params.width;
     }
     return pixels;
@@ -174,7 +186,8 @@ struct storer_t {
         CKD_UNROLL
         for (int index = 0; index < runs; index++)
             per_channel[index] = epilogue::load<run>(
-                params.epilogue, epilogue::locate(params.epilogue, 0, 0, own_channel(index), 0, 0, 0),
+                params.epilogue,
+                epilogue::locate(params.epilogue, own_group(params), 0, own_channel(index), 0, 0, 0),
                 count_of(index));
     }
 
@@ -235,7 +248,8 @@ struct storer_t {
             for (int mask = 4; mask < 32; mask *= 2)
                 epilogue::merge_lanes(reductions[index], mask);
             epilogue::publish(params.epilogue, reductions[index],
-                              block_id() * (consumers / 32) + thread_id() / 32, own_channel(index),
+                              place_in_group(params) * (consumers / 32) + thread_id() / 32,
+                              own_group(params) * params.channels + own_channel(index),
                               lane_id() < 4 ? count_of(index) : 0);
         }
     }

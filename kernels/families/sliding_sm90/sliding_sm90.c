@@ -1,4 +1,5 @@
-/* Plans sliding.hip: dense convolutions with no stride, whose result has too few channels for wgmma's rows.
+/* Plans sliding.hip: convolutions with no stride, whose result has too few channels in a group for wgmma's
+ * rows.
  */
 #include <limits.h>
 #include <math.h>
@@ -8,7 +9,15 @@
 #include "kernels/families/sliding_sm90/params.h"
 #include "kernels/families/sm90/hopper.h"
 
-enum { FEWEST_CHANNELS = 8, MOST_CHANNELS = 64, MAX_SPAN = 11, MAX_BOX_PIXELS = 256, FEWEST_STAGES = 3 };
+enum {
+    FEWEST_CHANNELS = 8,
+    FEWEST_GROUP_CHANNELS = 16,
+    MOST_CHANNELS = 64,
+    MAX_SPAN = 11,
+    MAX_BOX_PIXELS = 256,
+    FEWEST_STAGES = 3,
+    NARROWEST_ROW_BYTES = 32
+};
 
 typedef struct {
     int warpgroups, axis; /* the one that it slides along */
@@ -17,7 +26,8 @@ typedef struct {
     tensor_t image, swapped; /* as TMA reads it; and with that axis for its batch */
     tensor_t filter;         /* its N is the result's channels */
     window_t window;
-    int64_t pad, layers, layer_points, tiles, segment_layers, jobs, blocks;
+    int64_t pad, layers, layer_points, tiles, segment_layers;
+    int64_t groups, jobs, blocks; /* the last two, of each group */
     int taps, span, channels, row_bytes, depth_steps, steps;
     int box_pixels, skipped_pixels, filter_bytes, staging_bytes, barrier_bytes, stages;
 } layout_t;
@@ -26,10 +36,11 @@ static bool is_our_kind(const problem_t *problem, const target_t *target) {
     if (!target_is_hopper(target) || (problem->op != OP_FWD && problem->op != OP_BWD_DATA))
         return false;
     const tensor_t *filter = &problem->tensors[SLOT_W], *result = &problem->tensors[result_slot(problem->op)];
-    return (filter->type == DTYPE_F16 || filter->type == DTYPE_BF16) && filter->lengths[AXIS_G] == 1 &&
-           problem->stride[ALONG_D] == 1 && problem->stride[ALONG_H] == 1 && problem->stride[ALONG_W] == 1 &&
-           plane_pixels(filter) > 1 && filter->lengths[AXIS_W] <= MAX_SPAN &&
-           smaller_of(filter->lengths[AXIS_N], filter->lengths[AXIS_C]) >= FEWEST_CHANNELS &&
+    return (filter->type == DTYPE_F16 || filter->type == DTYPE_BF16) && problem->stride[ALONG_D] == 1 &&
+           problem->stride[ALONG_H] == 1 && problem->stride[ALONG_W] == 1 && plane_pixels(filter) > 1 &&
+           filter->lengths[AXIS_W] <= MAX_SPAN &&
+           smaller_of(filter->lengths[AXIS_N], filter->lengths[AXIS_C]) >=
+               (filter->lengths[AXIS_G] > 1 ? FEWEST_GROUP_CHANNELS : FEWEST_CHANNELS) &&
            result->lengths[AXIS_C] <= MOST_CHANNELS;
 }
 
@@ -76,17 +87,18 @@ static bool find_window(const problem_t *problem, layout_t *layout) {
     return layout->layer_points * (layout->layers + layout->taps) < INT_MAX / 2;
 }
 
-/* Wide rows load faster, and are worth a little padding. */
-static int row_bytes_for(int64_t depth_bytes) {
+/* Wide rows load faster, and are worth a little padding, unless that would be the next group's channels. */
+static int row_bytes_for(int64_t depth_bytes, bool may_pad) {
     int row_bytes = 128;
-    while (7 * round_up(depth_bytes, row_bytes) > 8 * round_up(depth_bytes, 32))
+    while (7 * round_up(depth_bytes, row_bytes) >
+           (may_pad ? 8 : 7) * round_up(depth_bytes, NARROWEST_ROW_BYTES))
         row_bytes /= 2;
     return row_bytes;
 }
 
 static bool divide_shared_memory(const target_t *target, layout_t *layout) {
     int64_t depth_bytes = 2 * layout->filter.lengths[AXIS_C];
-    layout->row_bytes = row_bytes_for(depth_bytes);
+    layout->row_bytes = row_bytes_for(depth_bytes, layout->groups == 1);
     int64_t depth_steps = divide_up(depth_bytes, layout->row_bytes),
             taps_h = layout->axis == ALONG_D ? layout->filter.lengths[AXIS_H] : 1;
     int64_t pixels = round_up(layout->warpgroups * WARPGROUP_PIXELS + layout->window.reach[ALONG_W],
@@ -113,9 +125,15 @@ static bool divide_shared_memory(const target_t *target, layout_t *layout) {
     return true;
 }
 
-/* The layers that the busiest block reads. */
+static int64_t group_processors(const layout_t *layout, const target_t *target) {
+    return larger_of(target->processors / layout->groups, 1);
+}
+
+/* The layers that the busiest processor reads. */
 static int64_t block_layers(const layout_t *layout, int64_t segment_layers, const target_t *target) {
-    return divide_up(layout->tiles * divide_up(layout->layers, segment_layers), target->processors) *
+    return divide_up(layout->groups, target->processors) *
+           divide_up(layout->tiles * divide_up(layout->layers, segment_layers),
+                     group_processors(layout, target)) *
            (segment_layers + layout->taps - 1);
 }
 
@@ -129,7 +147,7 @@ static void divide_work(const target_t *target, layout_t *layout) {
             layout->segment_layers = length;
     }
     layout->jobs = layout->tiles * divide_up(layout->layers, layout->segment_layers);
-    layout->blocks = smaller_of(layout->jobs, target->processors);
+    layout->blocks = smaller_of(layout->jobs, group_processors(layout, target));
 }
 
 /* A thread has a quarter of the channels of two pixels. What is left is for addresses and arithmetic. */
@@ -166,10 +184,11 @@ static bool try_layout(const problem_t *problem, const target_t *target, int war
         tensor_swap_axes(&layout->filter, AXIS_N, AXIS_C);
     const int64_t *filter = layout->filter.lengths;
     const tensor_t *image = &problem->tensors[layout->image_slot];
-    if ((loads_planes && !has_aligned_rows(image, AXIS_W)) ||
+    layout->groups = filter[AXIS_G];
+    if ((loads_planes && (layout->groups > 1 || !has_aligned_rows(image, AXIS_W))) ||
         (layout->stores_planes && !(loads_planes && can_store_planes(problem))))
         return false;
-    layout->image = loads_planes ? *image : readable_image(image, MAX_ALIGNMENT);
+    layout->image = loads_planes ? *image : readable_image(image, NARROWEST_ROW_BYTES);
     layout->axis = filter[AXIS_D] > 1 ? ALONG_D : ALONG_H;
     layout->taps = (int)smaller_of(filter[AXIS_D + layout->axis], UCHAR_MAX);
     layout->span = (int)filter[AXIS_W];
@@ -228,6 +247,7 @@ static void bind_filter(launch_t *launch, const problem_t *problem, const layout
         place =
             place_plus(place, (filter->lengths[axis] - 1) * filter->strides[axis] * dtype_size(filter->type));
     launch_bind(launch, &params->filter, place);
+    params->group_stride = filter->strides[AXIS_G];
     params->channel_stride = filter->strides[AXIS_N];
     params->depth_stride = filter->strides[AXIS_C];
     params->layer_stride = direction * filter->strides[AXIS_D + layout->axis];
@@ -246,6 +266,9 @@ static void fill_params(sliding_params_t *params, const problem_t *problem, cons
     params->layer_points = (int)layout->layer_points;
     params->width = (int)problem->tensors[result_slot(problem->op)].lengths[AXIS_W];
     params->tiles = make_divisor(layout->tiles);
+    params->groups = make_divisor(layout->groups);
+    params->group_blocks = (int)layout->blocks;
+    params->group_depth = (int)layout->image.strides[AXIS_G];
     params->jobs = (int)layout->jobs;
     params->layers = (int)layout->layers;
     params->segment_layers = (int)layout->segment_layers;
@@ -302,7 +325,7 @@ static void plan(const instance_t *instance, const problem_t *problem, const tar
     launch_bind_map(launch, &params->image, image, &map);
     epilogue_plan(launch, &params->epilogue, &epilogue);
     launch->threads = (layout.warpgroups + 1) * WARPGROUP_THREADS;
-    launch->grid[0] = layout.blocks;
+    launch->grid[0] = layout.groups * layout.blocks;
     launch->shared_bytes = params->barriers_offset + layout.barrier_bytes;
     epilogue_finish_reductions(recipe, &epilogue);
 }
