@@ -49,6 +49,7 @@ CKD_DEVICE ring_t open_ring(const Params &params, const fetch_t &fetch, int barr
     if (warp < Warps - 4) {
         prefetch_head<32 * Warps - WARPGROUP_THREADS>(params.heads[0]);
         prefetch_head<32 * Warps - WARPGROUP_THREADS>(params.heads[1]);
+        touch_pages(params.heads[2]);
     }
     if (shares != SHARES_NOTHING)
         hopper::publish_barriers_to_cluster();

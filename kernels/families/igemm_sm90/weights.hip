@@ -11,6 +11,7 @@
 #include "kernels/families/igemm_sm90/pipeline.hip"
 #include "kernels/families/igemm_sm90/terms.hip"
 #include "kernels/families/igemm_sm90/weights_params.h"
+#include "kernels/families/sm90/eager.hip"
 
 constexpr int m_tiles = CKD_M_TILES;                     // a consumer's rows, in 64s
 constexpr int columns = CKD_COLUMNS;                     // a consumer's
@@ -19,6 +20,7 @@ constexpr int warpgroups_across = CKD_WARPGROUPS_ACROSS; // and along the column
 constexpr int span = CKD_SPAN;                           // taps that a panel of x serves, by shifting it
 constexpr int x_channels = CKD_X_CHANNELS;               // of a panel
 constexpr bool has_planes = CKD_HAS_PLANES;              // channels-first: a panel's rows are channels
+constexpr bool is_matrix = CKD_IS_MATRIX;                // both operands are plain matrices, of one group
 constexpr bool is_swapped = CKD_IS_SWAPPED;              // x is really dy, so the taps run backwards
 constexpr int merged = CKD_MERGED;                       // blocks of a cluster that add up their slices
 constexpr bool is_persistent = CKD_IS_PERSISTENT;        // some blocks have several jobs
@@ -52,7 +54,7 @@ CKD_DEVICE tile_t tile_of(const weights_params_t &params, int job) {
     const int inner = divmod(work, params.inner_tiles), outer = divmod(work, params.outer_tiles);
     const int row_tile = params.rows_are_inner ? inner : outer,
               column_tile = params.rows_are_inner ? outer : inner;
-    tile.group = divmod(work, params.groups);
+    tile.group = is_matrix ? 0 : divmod(work, params.groups);
     tile.slice = work;
     const int split = work * merged + job % merged;
     tile.row = (params.shares == SHARES_COLUMNS ? 2 * row_tile + rank_in_cluster() : row_tile) * dy_panels *
@@ -82,13 +84,13 @@ struct panel_t {
 
 CKD_DEVICE panel_t panel_of(const weights_params_t &params, int index) {
     panel_t panel;
-    const u32_t within = divmod(index, params.channel_panels);
+    const u32_t within = is_matrix ? index : divmod(index, params.channel_panels);
     panel.channel = columns % x_channels == 0
                         ? within * x_channels
                         : within / warpgroup_panels * columns + within % warpgroup_panels * PANEL_CHANNELS;
     CKD_UNROLL
     for (int axis = 2; axis >= 0; axis--)
-        panel.tap[axis] = divmod(index, params.taps[axis]);
+        panel.tap[axis] = is_matrix ? 0 : divmod(index, params.taps[axis]);
     return panel;
 }
 
@@ -98,7 +100,7 @@ struct duty_t {
     bool shared, loads, expects;
 };
 
-// Panels of x past the end wrap round to real ones, whose products are then not stored.
+// Panels of x past the end are zeros, or wrap round to real ones. Their products are not stored.
 template <bool LoadsX>
 CKD_DEVICE void load_tile(const weights_params_t &params, const tile_t &tile, const duty_t &duty, int term,
                           ring_t &ring) {
@@ -123,7 +125,8 @@ CKD_DEVICE void load_tile(const weights_params_t &params, const tile_t &tile, co
     for (int step = tile.first_step, left = tile.step_count; left > 0; left--, step += tile.step_stride) {
         int image = step;
         const int in_plane = has_planes ? divmod(image, params.plane_steps) * params.plane_step_pixels : 0;
-        const hopper::pixel_t pixel = walk_to(walk, step * STEP_PIXELS);
+        const auto pixel =
+            is_matrix ? hopper::pixel_t{step * STEP_PIXELS} : walk_to(walk, step * STEP_PIXELS);
         ring.wait_until_empty();
         CKD_UNROLL
         for (int i = 0; i < most; i++) {
@@ -135,7 +138,8 @@ CKD_DEVICE void load_tile(const weights_params_t &params, const tile_t &tile, co
             if constexpr (has_planes)
                 hopper::tma_load(target, map, in_plane, channels[i], image);
             else
-                hopper::tma_load_im2col(target, map, walk.rank, channels[i], pixel, offsets[i]);
+                hopper::tma_load_im2col(target, map, is_matrix ? 2 : walk.rank, channels[i], pixel,
+                                        offsets[i]);
         }
         if (expects)
             hopper::mbarrier_expect(ring.full(), dy_panels * PANEL_BYTES + x_panels * params.x_panel_bytes);
@@ -149,13 +153,37 @@ template <bool LoadsX> CKD_DEVICE void load_panels(const weights_params_t &param
                expects = !LoadsX && first == 0;
     if (!loads && !expects)
         return;
-    for_own_tiles(params, [&](const tile_t &tile) {
+    int skipped = is_matrix ? params.eager_steps : 0;
+    CKD_NO_UNROLL
+    for (int step = 0; expects && step < skipped; step++)
+        hopper::mbarrier_expect(ring_t{ring.barriers, step}.full(), 0);
+    ring.stage = skipped;
+    for_own_tiles(params, [&](tile_t tile) {
+        tile.first_step += skipped * tile.step_stride, tile.step_count -= skipped, skipped = 0;
         CKD_NO_UNROLL
         for (int term = 0; term < terms; term++)
             load_tile<LoadsX>(params, tile, {first, shared, loads, expects}, term, ring);
     });
     if (expects && params.shares != SHARES_NOTHING)
         ring.wait_until_all_empty(params.stages);
+}
+
+CKD_DEVICE void copy_first_stages(const weights_params_t &params, const tile_t &tile) {
+    constexpr int threads = warpgroups * WARPGROUP_THREADS;
+    CKD_NO_UNROLL
+    for (int step = 0; step < params.eager_steps; step++) {
+        const int pixel = (tile.first_step + step * tile.step_stride) * STEP_PIXELS;
+        char *const dy = shared_memory() + step * params.stage_pitch, *const x = dy + dy_panels * PANEL_BYTES;
+        CKD_UNROLL
+        for (int i = 0; i < dy_panels; i++)
+            copy_box<STEP_PIXELS, PANEL_ROW_BYTES, threads>(dy + i * PANEL_BYTES, params.dy_matrix, pixel,
+                                                            tile.row + i * PANEL_CHANNELS);
+        CKD_UNROLL
+        for (int i = 0; i < x_panels; i++)
+            copy_box<STEP_PIXELS, 2 * x_channels, threads>(x + i * STEP_PIXELS * 2 * x_channels,
+                                                           params.x_matrix, pixel,
+                                                           panel_of(params, tile.panel + i).channel);
+    }
 }
 
 // Neighbouring lanes trade halves of two 8-column groups, so that each has four channels to store.
@@ -312,6 +340,8 @@ CKD_DEVICE void compute_tile(const weights_params_t &params, const tile_t &tile,
     };
     if constexpr (has_spare_registers)
         find_destinations();
+    if (is_matrix && params.eager_steps > 0)
+        wait_for_boxes<warpgroups * WARPGROUP_THREADS>(1);
     hopper::accumulators_t acc[m_tiles]{};
     hopper::fence_accumulators(acc);
     int in_use = -1;
@@ -363,11 +393,12 @@ convolve_weights(CKD_PARAMS(with_aligned_maps_t<weights_params_t>) params) {
     }
     ring_t ring = open_ring<4 * warpgroups + 4>(params, fetch, params.stages.value * params.stage_pitch,
                                                 warpgroups, params.shares);
-    const int warpgroup = warpgroup_id();
+    const u32_t own_warp = warp_id();
+    const int warpgroup = own_warp / 4;
     if (warpgroup == warpgroups) {
         if constexpr (moves_registers)
             hopper::shrink_registers<56>();
-        const int warp = warp_in_group();
+        const int warp = own_warp % 4;
         if (hopper::elect_one())
             warp < 2 ? load_panels<false>(params, ring, warp) : load_panels<true>(params, ring, warp - 2);
         if constexpr (merged > 1) {
@@ -377,6 +408,8 @@ convolve_weights(CKD_PARAMS(with_aligned_maps_t<weights_params_t>) params) {
     } else {
         if constexpr (moves_registers)
             hopper::grow_registers<224>();
+        if constexpr (is_matrix)
+            copy_first_stages(params, tile_of(params, block_id()));
         for_own_tiles(params, [&](const tile_t &tile) { compute_tile(params, tile, ring, warpgroup); });
     }
 }

@@ -8,7 +8,7 @@
 /* A panel is 64 elements wide. A warp's results leave in boxes of 16 of its rows. */
 enum { PANEL_WIDTH = 64, PANEL_ROW_BYTES = 128, WARP_ROWS = 16, BOX_BYTES = WARP_ROWS * PANEL_ROW_BYTES };
 
-enum { BOX_BARRIERS_OFFSET = RING_BARRIER_BYTES, BOXES_OFFSET = 1024, UNREAD_OFFSET = BOXES_OFFSET - 4 };
+enum { BOX_BARRIERS_OFFSET = RING_BARRIER_BYTES, BOXES_OFFSET = 1024, UNREAD_OFFSET = BOXES_OFFSET - 64 };
 
 typedef struct {
     encoded_map_t image, filter, result, residual, x_extras[3];
@@ -17,13 +17,13 @@ typedef struct {
      * pixels: number unit * unit_step, and then every round_step-th. */
     divisor_t channel_tiles, stages;
     int pixel_tiles, rounds, unit_step, round_step, depth_steps;
-    int is_resident; /* the filter is loaded once */
+    short is_resident; /* the filter is loaded once */
+    short eager_steps; /* which the consumers load */
     int filter_offset, image_offset;
     unsigned long long policy; /* for the image */
 
-    head_t heads[2];
-    divisor_t head_row_lines; /* the image's head is so many lines of each pixel */
-    int head_row_pitch;
+    head_t heads[3];
+    plain_matrix_t image_matrix, filter_matrix;
     divisor_t plane_tiles;
     int channels, pixels, extras_offset;
     epilogue_params_t epilogue;

@@ -13,6 +13,7 @@
 //   extras_offset      the D tensors' elements for the tile's channels
 #include "kernels/common/epilogue.hip"
 #include "kernels/families/pointwise_sm90/params.h"
+#include "kernels/families/sm90/eager.hip"
 #include "kernels/families/sm90/ring.hip"
 
 constexpr int warpgroups = CKD_WARPGROUPS;                 // consumers; one more warp is the producer
@@ -53,6 +54,14 @@ template <int Lines, int Width> struct operand_t {
         for (int panel = 0; panel < panels; panel++, target.address += panel_bytes)
             hopper::tma_load(target, map, transposed ? line + panel * Width : along,
                              transposed ? along : line, image);
+    }
+
+    static CKD_DEVICE void copy(char *to, const plain_matrix_t &matrix, int line, int along) {
+        CKD_UNROLL
+        for (int panel = 0; panel < panels; panel++)
+            copy_box<transposed ? depth : Lines, panel_row_bytes, 32 * warps>(
+                to + panel * panel_bytes, matrix, transposed ? along : line,
+                transposed ? line + panel * Width : along);
     }
 
     static CKD_DEVICE u64_t describe(u32_t address) {
@@ -102,13 +111,29 @@ CKD_DEVICE u32_t filter_address(const pointwise_params_t &params, const ring_t &
 
 #include "kernels/families/pointwise_sm90/x_expr.hip"
 
-CKD_DEVICE void load_tiles(const pointwise_params_t &params, const share_t &share, ring_t ring) {
+constexpr bool can_be_eager = !has_planes && !x_expr::exists && row_bytes == 128;
+
+CKD_DEVICE void copy_first_stages(const pointwise_params_t &params, const share_t &share) {
     CKD_NO_UNROLL
-    for (int tile = share.first_tile; tile < share.end_tile; tile += params.round_step) {
+    for (int step = 0; step < params.eager_steps; step++) {
+        image_t::copy(shared_memory() + params.image_offset + step * image_t::pitch, params.image_matrix,
+                      share.first_tile * tile_pixels, step * depth);
+        filter_t::copy(shared_memory() + params.filter_offset + step * filter_t::pitch, params.filter_matrix,
+                       share.channel, step * depth);
+    }
+}
+
+CKD_DEVICE void load_tiles(const pointwise_params_t &params, const share_t &share, ring_t ring) {
+    int first_step = 0;
+    CKD_NO_UNROLL
+    for (; can_be_eager && first_step < params.eager_steps; first_step++, ring.advance(params.stages))
+        hopper::mbarrier_expect(ring.full(), 0);
+    CKD_NO_UNROLL
+    for (int tile = share.first_tile; tile < share.end_tile; tile += params.round_step, first_step = 0) {
         const corner_t corner = corner_of(params, tile);
         const bool with_filter = tile == share.first_tile || !params.is_resident;
         CKD_NO_UNROLL
-        for (int step = 0; step < params.depth_steps; step++) {
+        for (int step = first_step; step < params.depth_steps; step++) {
             ring.wait_until_empty();
             image_t::load({image_address(params, ring), ring.full(), false, params.policy}, params.image,
                           corner.pixel, step * depth, corner.image);
@@ -319,10 +344,15 @@ CKD_DEVICE void store_flipped(const pointwise_params_t &params, const share_t &s
 
 CKD_DEVICE void compute_tiles(const pointwise_params_t &params, const share_t &share, ring_t ring, int warp) {
     const int lane = lane_id();
+    if constexpr (can_be_eager)
+        copy_first_stages(params, share);
+    touch_pages(params.heads[2]);
     if (epilogue::has_residual && lane == 0)
         start_residuals(params, share, warp);
     if constexpr (epilogue::extra_count > 0)
         fill_extras_table(params, share.channel);
+    if (can_be_eager && params.eager_steps > 0)
+        wait_for_boxes<32 * warps>(1);
     u32_t boxes_sent = 0;
     channel_sums_t channel_sums{};
     CKD_NO_UNROLL
@@ -378,21 +408,8 @@ CKD_DEVICE void compute_tiles(const pointwise_params_t &params, const share_t &s
         publish_sums(params, share.channel, warp, channel_sums);
 }
 
-// A deep layer's blocks start with the first few lines of many pixels.
-CKD_DEVICE void prefetch_image(const pointwise_params_t &params) {
-    constexpr int line_bytes = 128;
-    const int first = (thread_id() / 32 * grid_size() + block_id()) * 32 + lane_id();
-    CKD_NO_UNROLL
-    for (int index = first; index < params.heads[1].bytes / line_bytes; index += grid_size() * 32 * warps) {
-        int pixel = index;
-        const int line = divmod(pixel, params.head_row_lines);
-        prefetch_l2(params.heads[1].data + (i64_t)pixel * params.head_row_pitch + line * line_bytes);
-    }
-}
-
 CKD_KERNEL(32 * warps + 32, resident_blocks)
 multiply_pointwise(CKD_PARAMS(with_aligned_maps_t<pointwise_params_t>) params) {
-    const params_fetch_t<3> fetch(&params.channel_tiles);
     const ring_t ring{ptx::shared_address(shared_memory())};
     const int warp = warp_id();
     if (warp == warps && hopper::elect_one()) {
@@ -403,13 +420,17 @@ multiply_pointwise(CKD_PARAMS(with_aligned_maps_t<pointwise_params_t>) params) {
             hopper::prefetch_map(params.residual);
         x_expr::prefetch_maps(params);
     }
-    ring.set_up<warps>(warp, warps); // all of them: asking how many there are would take longer
+    // In one branch, or the assembler would put off the fetch.
+    if (warp < warps && hopper::elect_one()) {
+        const params_fetch_t<4> fetch(&params.channel_tiles);
+        ring.set_up_by_one_lane<warps>(warp, warps, MAX_STAGES);
+        fetch.drop(shared_memory() + UNREAD_OFFSET + 4 * warp);
+    }
     const share_t share = own_share(params);
     block_barrier();
     if (warp < warps) {
         prefetch_head<32 * warps>(params.heads[0]);
-        prefetch_image(params);
-        fetch.drop(shared_memory() + UNREAD_OFFSET);
+        prefetch_head<32 * warps>(params.heads[1]);
     }
     pdl_wait();
     pdl_launch_dependents();

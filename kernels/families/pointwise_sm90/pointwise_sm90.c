@@ -1,6 +1,7 @@
 /* Pointwise layers of 16 bits on Hopper, forward and backward data, in either layout as it lies. */
 #include <limits.h>
 #include <math.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -11,6 +12,7 @@
 #include "kernels/family.h"
 
 enum { MAX_OFFERED = 8, MAX_FLIPPED = 4, MAX_TILINGS = 512, MAX_SIDE = 256 };
+enum { SHORT_LAYER_BYTES = 40 << 20 };
 
 /* An instance's choices. */
 typedef struct {
@@ -18,7 +20,7 @@ typedef struct {
     int sharers; /* blocks on one multiprocessor */
     int rounds;  /* a block's tiles; 0 for an even share of all */
     int prefetches;
-    short drops, stages_whole_tile;
+    short drops, eager_steps;
     int is_flipped; /* channels-last, with channels as the rows */
 } tiling_t;
 
@@ -128,8 +130,6 @@ static bool registers_hold(const product_t *product, const tiling_t *tiling, int
 
 /* All but one of them wait for residuals. */
 static int warp_boxes(const product_t *product, const tiling_t *tiling) {
-    if (tiling->stages_whole_tile)
-        return (int)smaller_of(tiling->m_tiles * divide_up(tiling->columns, PANEL_WIDTH), 4);
     return !has_residual(product) ? 2 : tiling->m_tiles * tiling->columns > 2 * PANEL_WIDTH ? 4 : 3;
 }
 
@@ -243,10 +243,12 @@ static const tiling_t shapes[] = {{.warpgroups = 1, .m_tiles = 1},
                                   {.warpgroups = 2, .m_tiles = 2}};
 enum { SHAPES = sizeof shapes / sizeof *shapes };
 
-static int list_tilings(const product_t *product, offer_t offers[MAX_TILINGS]) {
+static int list_tilings(const product_t *product, bool of_three, offer_t offers[MAX_TILINGS]) {
     int count = 0;
     for (int i = 0; i < SHAPES; i++) {
         tiling_t tiling = shapes[i];
+        if ((tiling.warpgroups == 3) != of_three)
+            continue;
         if (product->has_planes && tile_rows(&tiling) >= product->channels + 64)
             break;
         for (tiling.columns = 16; tiling.m_tiles * tiling.columns <= MAX_SIDE; tiling.columns += 16) {
@@ -284,12 +286,38 @@ static int list_flipped(const product_t *product, offer_t offers[MAX_TILINGS]) {
 }
 
 static void add_instance(instance_list_t *list, const product_t *product, const tiling_t *tiling) {
-    static const char *const prefetches[] = {"", ",early", ",early=1", ",early=3"};
+    static const char *const prefetches[] = {"", ",early", ",late"};
+    char eager[24] = "";
+    if (tiling->eager_steps > 0)
+        snprintf(eager, sizeof eager, ",eager=%d", tiling->eager_steps);
     instance_add(list, &pointwise_sm90_family, tiling, "%dx%dx%d%s%s%s%s%s%s%s", tile_rows(tiling),
                  tiling->columns, product->row_bytes / 2, product->problem->x_expr.count > 0 ? ",fused" : "",
                  tiling->is_flipped ? ",flipped" : "", tiling->sharers > 1 ? ",paired" : "",
-                 tiling->rounds ? ",brief" : "", tiling->stages_whole_tile ? ",whole" : "",
-                 prefetches[tiling->prefetches], tiling->drops ? ",drop" : "");
+                 tiling->rounds ? ",brief" : "", eager, prefetches[tiling->prefetches],
+                 tiling->drops ? ",drop" : "");
+}
+
+static bool can_be_eager(const product_t *product) {
+    return !product->has_planes && product->problem->x_expr.count == 0 && product->row_bytes == 128 &&
+           product->depth % 8 == 0;
+}
+
+/* These need no kernels of their own. */
+static void add_variants(instance_list_t *instances, const product_t *product, tiling_t tiling) {
+    layout_t layout;
+    layout_of(product, &tiling, &layout);
+    bool is_short = tensor_extent(product->image) + tensor_extent(product->result) < SHORT_LAYER_BYTES;
+    for (int hints = 0; hints < 4; hints++) {
+        tiling.prefetches = hints % 2 * (is_short ? 2 : 1), tiling.drops = (short)(hints / 2);
+        if (!is_short || hints < 3)
+            add_instance(instances, product, &tiling);
+    }
+    for (int i = 0; i < 3 && is_short && can_be_eager(product) && !tiling.rounds; i++) {
+        int64_t steps = divide_up(i == 0 ? 30 << 10 : 60 << 10, layout.image_bytes + layout.filter_bytes);
+        tiling.eager_steps = (short)smaller_of(steps, smaller_of(layout.depth_steps, layout.stages));
+        tiling.prefetches = i < 2 ? 2 : 0, tiling.drops = false;
+        add_instance(instances, product, &tiling);
+    }
 }
 
 static void add_cheapest(instance_list_t *instances, const product_t *product, offer_t *offers, int count,
@@ -298,19 +326,8 @@ static void add_cheapest(instance_list_t *instances, const product_t *product, o
         offer_t *best = offers;
         for (int i = 1; i < count; i++)
             best = offers[i].cost < best->cost ? &offers[i] : best;
-        tiling_t tiling = best->tiling;
+        add_variants(instances, product, best->tiling);
         *best = offers[--count];
-        for (int hints = 0; hints < (product->has_planes || tiling.rounds ? 4 : 6); hints++) {
-            tiling.prefetches = hints < 4 ? hints % 2 : hints - 2, tiling.drops = hints / 2 == 1;
-            add_instance(instances, product, &tiling);
-        }
-        tiling.stages_whole_tile = tiling.drops = true;
-        layout_t layout;
-        if (has_residual(product) || tiling.is_flipped || warp_boxes(product, &tiling) <= 2 ||
-            !layout_of(product, &tiling, &layout))
-            continue;
-        for (tiling.prefetches = 0; tiling.prefetches < 2; tiling.prefetches++)
-            add_instance(instances, product, &tiling);
     }
 }
 
@@ -319,7 +336,8 @@ static void list(const problem_t *problem, const target_t *target, instance_list
     if (!product_of(problem, target, &product))
         return;
     offer_t offers[MAX_TILINGS];
-    add_cheapest(instances, &product, offers, list_tilings(&product, offers), MAX_OFFERED);
+    add_cheapest(instances, &product, offers, list_tilings(&product, false, offers), MAX_OFFERED);
+    add_cheapest(instances, &product, offers, list_tilings(&product, true, offers), 3);
     add_cheapest(instances, &product, offers, list_flipped(&product, offers), MAX_FLIPPED);
 }
 
@@ -430,19 +448,15 @@ static void plan(const instance_t *instance, const problem_t *problem, const tar
         launch_bind_map(launch, &params->residual, recipe->places[product.residual], &map);
     }
     x_expr_plan(launch, problem, recipe, layout.tile_pixels, product.row_bytes / 2, layout.x_offset);
-    bind_head(launch, &params->heads[0], filter, product.filter);
-    params->head_row_lines = make_divisor(1);
-    params->head_row_pitch = PANEL_ROW_BYTES;
-    if (tiling.prefetches)
+    if (tiling.prefetches < 2)
+        bind_head(launch, &params->heads[0], filter, product.filter);
+    if (tiling.prefetches == 1)
         bind_head(launch, &params->heads[1], image, product.image);
-    if (tiling.prefetches > 1) {
-        int64_t pixels = smaller_of(product.plane_pixels, layout.units * layout.tile_pixels),
-                pitch = 2 * pixel_stride(product.image), bytes = (tiling.prefetches == 2 ? 1 : 3) << 20;
-        int64_t lines =
-            larger_of(smaller_of(bytes / pixels / PANEL_ROW_BYTES, 2 * product.depth / PANEL_ROW_BYTES), 1);
-        params->head_row_lines = make_divisor(lines);
-        params->head_row_pitch = (int)smaller_of(pitch, INT_MAX);
-        params->heads[1].bytes = (int)(pixels * lines * PANEL_ROW_BYTES);
+    bind_pages(launch, &params->heads[2], epilogue.result.place, tensor_extent(product.result));
+    params->eager_steps = tiling.eager_steps;
+    if (tiling.eager_steps > 0) {
+        bind_matrix(launch, &params->image_matrix, image, product.image);
+        bind_matrix(launch, &params->filter_matrix, filter, product.filter);
     }
     epilogue_finish_reductions(recipe, &epilogue);
 }

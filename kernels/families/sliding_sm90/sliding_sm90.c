@@ -221,6 +221,20 @@ static void list(const problem_t *problem, const target_t *target, instance_list
                          warpgroups * WARPGROUP_PIXELS);
 }
 
+/* Every block gathers its whole filter, and single elements take 0.6 ns each on an H200. So a pass puts a
+ * large one in runs along the depth. */
+static tensor_t gathered_filter(const problem_t *problem) {
+    enum { MOST_SINGLE_ELEMENTS = 4096 };
+    tensor_t filter = problem->tensors[SLOT_W];
+    int depth = problem->op == OP_FWD ? AXIS_C : AXIS_N, channels = depth == AXIS_C ? AXIS_N : AXIS_C;
+    if (tensor_elements(&filter) / filter.lengths[AXIS_G] <= MOST_SINGLE_ELEMENTS ||
+        (tensor_vector_width(&filter, depth) == 8 && filter.lengths[depth] % 8 == 0))
+        return filter;
+    filter.lengths[depth] = round_up(filter.lengths[depth], 8);
+    tensor_make_dense(&filter, (int[]){AXIS_G, channels, AXIS_D, AXIS_H, AXIS_W, depth});
+    return filter;
+}
+
 static double cost(const instance_t *instance, const problem_t *problem, const target_t *target) {
     const double start_us = 4, exposed = 0.15, layer_clocks = 200; /* guesses */
     layout_t layout = derive(instance, problem, target);
@@ -229,18 +243,26 @@ static double cost(const instance_t *instance, const problem_t *problem, const t
     double storing = layout.warpgroups * layout.channels / 2.0 * fused_instructions(problem) + layer_clocks;
     double clocks = (double)block_layers(&layout, layout.segment_layers, target) *
                     overlapped(products * wgmma_clocks(layout.taps * layout.channels), storing, 0.5);
+    if (layout.loads_planes) /* measured on an H200 */
+        clocks *= 1.6;
     double bytes = (double)(tensor_extent(&layout.image) + tensor_extent(result));
     for (slot_t slot = SLOT_D0; slot <= SLOT_D7; slot++)
         bytes += (double)tensor_extent(&problem->tensors[slot]);
     copies_t copies = {0};
     count_copy(&copies, &problem->tensors[layout.image_slot], &layout.image, target);
+    tensor_t filter = gathered_filter(problem);
+    count_copy(&copies, &problem->tensors[SLOT_W], &filter, target);
     return copies.cost + start_us +
            overlapped(clocks / target->clocks_per_us, bytes / target->bytes_per_us, exposed);
 }
 
-static void bind_filter(launch_t *launch, const problem_t *problem, const layout_t *layout, place_t place) {
+static void bind_filter(launch_t *launch, const problem_t *problem, const layout_t *layout,
+                        const tensor_t *stored, place_t place) {
     sliding_params_t *params = launch->params;
-    const tensor_t *filter = &layout->filter;
+    tensor_t oriented = *stored;
+    if (problem->op == OP_BWD_DATA)
+        tensor_swap_axes(&oriented, AXIS_N, AXIS_C);
+    const tensor_t *filter = &oriented;
     int64_t direction = problem->op == OP_FWD ? 1 : -1;
     bind_head(launch, &params->heads[0], place, filter);
     for (int axis = AXIS_D; axis <= AXIS_W && direction < 0; axis++)
@@ -301,6 +323,8 @@ static void plan(const instance_t *instance, const problem_t *problem, const tar
                  recipe_t *recipe) {
     layout_t layout = derive(instance, problem, target);
     place_t image = operand_place(recipe, target, problem, layout.image_slot, &layout.image);
+    tensor_t filter = gathered_filter(problem);
+    place_t filter_place = operand_place(recipe, target, problem, SLOT_W, &filter);
     epilogue_t epilogue = epilogue_of(problem, recipe);
     tensor_swap_axes(&epilogue.result.tensor, AXIS_N, AXIS_D + layout.axis);
     for (int i = 0; i < MAX_D_TENSORS; i++)
@@ -320,7 +344,7 @@ static void plan(const instance_t *instance, const problem_t *problem, const tar
     launch_define(launch, "CKD_STORES_PLANES", layout.stores_planes);
     launch_define(launch, "CKD_IS_FULL", layout.channels == layout.filter.lengths[AXIS_N]);
     fill_params(params, problem, &layout);
-    bind_filter(launch, problem, &layout, recipe->places[SLOT_W]);
+    bind_filter(launch, problem, &layout, &filter, filter_place);
     tensor_map_t map = image_map(&layout);
     launch_bind_map(launch, &params->image, image, &map);
     epilogue_plan(launch, &params->epilogue, &epilogue);

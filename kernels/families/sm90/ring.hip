@@ -44,6 +44,12 @@ template <int Threads> CKD_DEVICE void prefetch_head(const head_t &head) {
         prefetch_l2(head.data + at);
 }
 
+// Has the result's pages translated now, since nothing would hide that when the last stores need them.
+CKD_DEVICE void touch_pages(const head_t &result) {
+    if (thread_id() < 32 && result.bytes > 0 && (thread_id() - 1) * PAGE_BYTES < result.bytes)
+        prefetch_l2(result.data + smaller(thread_id() * PAGE_BYTES, result.bytes - 1));
+}
+
 struct ring_t {
     u32_t barriers;
     int stage, parity;
@@ -58,17 +64,20 @@ struct ring_t {
     // Each of the first `Warps` warps takes a few stages: a warp sets up one barrier at a time whatever its
     // lanes do, and all in one warp take a microsecond. A block barrier must follow.
     template <int Warps> CKD_DEVICE void set_up(int warp, int releases, int stages = MAX_STAGES) const {
-        if (warp < Warps && hopper::elect_one()) {
-            CKD_UNROLL
-            for (int first = 0; first < MAX_STAGES; first += Warps) {
-                const ring_t own{barriers, first + warp};
-                if (first == 0 ? Warps <= MAX_STAGES || warp < MAX_STAGES : own.stage < stages) {
-                    hopper::mbarrier_init(own.full(), 1);
-                    hopper::mbarrier_init(own.empty(), releases);
-                }
+        if (warp < Warps && hopper::elect_one())
+            set_up_by_one_lane<Warps>(warp, releases, stages);
+    }
+
+    template <int Warps> CKD_DEVICE void set_up_by_one_lane(int warp, int releases, int stages) const {
+        CKD_UNROLL
+        for (int first = 0; first < MAX_STAGES; first += Warps) {
+            const ring_t own{barriers, first + warp};
+            if (first == 0 ? Warps <= MAX_STAGES || warp < MAX_STAGES : own.stage < stages) {
+                hopper::mbarrier_init(own.full(), 1);
+                hopper::mbarrier_init(own.empty(), releases);
             }
-            hopper::fence_async_proxy();
         }
+        hopper::fence_async_proxy();
     }
 
     CKD_DEVICE void wait_until_full() const {
