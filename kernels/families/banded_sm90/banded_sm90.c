@@ -16,7 +16,7 @@ typedef struct {
     int sheets, pieces;
     int resident; /* blocks on a processor */
     int share;
-    int early, drops;
+    int unused[2];
 } choices_t;
 
 _Static_assert(sizeof(choices_t) == sizeof(int[INSTANCE_CHOICES]),
@@ -161,7 +161,7 @@ static double cost_of(const banded_layer_t *layer, const layout_t *layout, const
            (layer->is_weight ? slices_cost(&layer->problem, target, (int)turns) : 0);
 }
 
-typedef enum { DEAL_EVENLY, DEAL_WHOLE_TILES, DEAL_ONE_TILE, DEAL_HALF_TILE, DEALINGS } dealing_t;
+typedef enum { DEAL_EVENLY, DEAL_WHOLE_TILES, DEAL_HALF_TILE, DEALINGS } dealing_t;
 
 /* The first two give a share to each block that the device holds. With the last, the GPU evens out the work.
  */
@@ -172,8 +172,8 @@ static void deal_rows(const banded_layer_t *layer, const target_t *target, deali
     int64_t share = divide_up(layout->all_rows, larger_of(places / layout->slabs, 1));
     if (dealing == DEAL_WHOLE_TILES)
         share = round_up(share, rows);
-    else if (dealing != DEAL_EVENLY && !layer->is_weight)
-        share = smaller_of(share, dealing == DEAL_ONE_TILE ? rows : divide_up(rows, 2));
+    else if (dealing == DEAL_HALF_TILE && !layer->is_weight)
+        share = smaller_of(share, divide_up(rows, 2));
     layout->choices.share = (int)share;
 }
 
@@ -187,8 +187,8 @@ static int sheets_for(const banded_layer_t *layer, int pieces) {
                                                         : larger_of(lengths[AXIS_D], lengths[AXIS_N]));
 }
 
-/* The cheapest tile for the block, with its rows dealt in each way. */
-static void offer(const banded_layer_t *layer, choices_t choices, const target_t *target,
+/* The cheapest tile for the block, with its rows dealt in each way. False if none fits. */
+static bool offer(const banded_layer_t *layer, choices_t choices, const target_t *target,
                   instance_list_t *list) {
     layout_t best, layout;
     double least = INFINITY;
@@ -206,30 +206,25 @@ static void offer(const banded_layer_t *layer, choices_t choices, const target_t
     }
     for (dealing_t dealing = 0; dealing < DEALINGS && !isinf(least); dealing++) {
         deal_rows(layer, target, dealing, &best);
-        choices_t *chosen = &best.choices;
-        for (int option = 0; option < 4; option++) {
-            chosen->early = option == 1 ? 2 : option == 2 ? 4 : 0;
-            chosen->drops = option == 3;
-            instance_add(list, &banded_sm90_family, chosen, "%dx%dx%d,run=%d,blocks=%d,rows=%d%s",
-                         chosen->channels, chosen->sheets, chosen->pieces * best.piece, chosen->run,
-                         chosen->resident, chosen->share,
-                         (const char *[]){"", ",early", ",earlier", ",drop"}[option]);
-        }
+        const choices_t *chosen = &best.choices;
+        instance_add(list, &banded_sm90_family, chosen, "%dx%dx%d,run=%d,blocks=%d,rows=%d", chosen->channels,
+                     chosen->sheets, chosen->pieces * best.piece, chosen->run, chosen->resident,
+                     chosen->share);
     }
+    return !isinf(least);
 }
 
+/* Short runs meet in shared memory's banks, but take half the registers. */
 static void list_instances(const problem_t *problem, const target_t *target, instance_list_t *list) {
     banded_layer_t layer;
     if (!layer_of(problem, target, &layer))
         return;
-    int before = list->count;
-    offer(&layer, (choices_t){32, 8, .resident = 2}, target, list);
-    if (!layer.is_weight && layer.filter[ALONG_W] <= CONVOLVE_PIECE + 1) {
-        offer(&layer, (choices_t){32, 8, .resident = 3}, target, list);
+    bool narrow = !layer.is_weight && layer.filter[ALONG_W] <= CONVOLVE_PIECE + 1;
+    bool offered = (narrow && offer(&layer, (choices_t){32, 8, .resident = 3}, target, list)) ||
+                   offer(&layer, (choices_t){32, 8, .resident = 2}, target, list);
+    if (narrow)
         offer(&layer, (choices_t){64, 8, .resident = 1}, target, list);
-    }
-    /* Short runs meet in shared memory's banks, but take half the registers. */
-    if (layer.is_weight || list->count == before)
+    if (layer.is_weight || !offered)
         offer(&layer, (choices_t){32, 4, .resident = 1}, target, list);
 }
 
@@ -303,10 +298,6 @@ static launch_t *add_launch(recipe_t *recipe, const banded_layer_t *layer, const
     params->tiles_deep = make_divisor(layout->tiles_deep);
     params->slabs = make_divisor(layout->slabs);
     params->all_rows = (int)layout->all_rows;
-    params->early_rows = layout->choices.early;
-    params->policy = cache_policy(layout->choices.drops);
-    placed_tensor_t source = placed_tensor(&layer->problem, recipe, layer->source);
-    view_bind(launch, &params->source, &source);
     params->share = layout->choices.share;
     epilogue_plan(launch, &params->epilogue, epilogue);
     define_layout(launch, layer, layout);
@@ -333,7 +324,9 @@ static void plan(const instance_t *instance, const problem_t *problem, const tar
     epilogue.run_axis = AXIS_G;
     launch_t *launch = add_launch(recipe, &layer, &layout, &epilogue);
     streamed_params_t *params = launch->params;
+    placed_tensor_t source = placed_tensor(&layer.problem, recipe, layer.source);
     placed_tensor_t filter = banded_filter(&layer, recipe);
+    view_bind(launch, &params->source, &source);
     launch_bind(launch, &params->filter, filter.place);
     const int64_t *strides = filter.tensor.strides;
     launch_print(launch, "#define CKD_FILTER_STRIDES %d, %d, %d, %d\n", (int)strides[AXIS_G],

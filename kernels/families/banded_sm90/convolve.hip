@@ -269,8 +269,7 @@ CKD_DEVICE void multiply_rows(const params_t &params, const block_t &block, ring
 
 CKD_KERNEL(threads, CKD_RESIDENT_BLOCKS) streamed_convolve(CKD_PARAMS(with_aligned_maps_t<params_t>) params) {
     const int warp = warp_id();
-    const ring_t ring =
-        open_ring<piece>(params, shared_memory() + buffers_start + RESULT_BUFFERS * buffer_bytes);
+    const ring_t ring = open_ring(params, shared_memory() + buffers_start + RESULT_BUFFERS * buffer_bytes);
     if (warp >= warps) {
         hopper::shrink_registers<PRODUCER_REGISTERS>();
         if (warp == warps && hopper::elect_one())

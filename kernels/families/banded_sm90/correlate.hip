@@ -34,9 +34,8 @@ CKD_DEVICE void load_rows(const params_t &params, const block_t &block, ring_t r
             if (has_x)
                 load_source(params, block, segment, row, address, ring.full());
             if (has_dy)
-                hopper::tma_load({address + source_bytes, ring.full(), false, params.policy},
-                                 params.target_map, block.first_channel, segment.column, step, segment.plane,
-                                 segment.image);
+                hopper::tma_load({address + source_bytes, ring.full(), false}, params.target_map,
+                                 block.first_channel, segment.column, step, segment.plane, segment.image);
         }
     });
 }
@@ -50,8 +49,8 @@ template <int Pitch, int Pieces> CKD_DEVICE void read_row(const char *first, row
                           high = *(const run_words_t *)(own + 4 * Pitch * pixel_bytes);
         CKD_UNROLL
         for (int channel = 0; channel < run; channel++)
-            row[i][channel] =
-                hopper::pick_bytes(low[channel / 2], high[channel / 2], channel % 2 ? 0x7632 : 0x5410);
+            row[i][channel] = channel % 2 ? pick_bytes<0x7632>(low[channel / 2], high[channel / 2])
+                                          : pick_bytes<0x5410>(low[channel / 2], high[channel / 2]);
     }
 }
 
@@ -155,7 +154,7 @@ CKD_DEVICE void multiply_rows(const params_t &params, const block_t &block, ring
 CKD_KERNEL(threads, CKD_RESIDENT_BLOCKS)
 streamed_correlate(CKD_PARAMS(with_aligned_maps_t<params_t>) params) {
     const int warp = warp_id();
-    const ring_t ring = open_ring<piece>(params, shared_memory() + stages * stage_bytes);
+    const ring_t ring = open_ring(params, shared_memory() + stages * stage_bytes);
     if (warp >= warps) {
         hopper::shrink_registers<PRODUCER_REGISTERS>();
         if (warp == warps && hopper::elect_one())

@@ -27,8 +27,6 @@ typedef struct {
     divisor_t tiles_across, tiles_deep;
     divisor_t slabs;     /* blocks that cover the channels */
     int all_rows, share; /* the rows of all tiles, end to end; and those that one block takes */
-    int early_rows;      /* of the source, prefetched while the tensor maps are on their way */
-    unsigned long long policy;
     long long slice_stride;
     unsigned zero; /* which the compiler cannot know */
 } streamed_params_t;

@@ -125,7 +125,7 @@ CKD_DEVICE int end_of_sources(const params_t &params, const segment_t &segment) 
 
 CKD_DEVICE void load_source(const params_t &params, const block_t &block, const segment_t &segment, int row,
                             u32_t address, u32_t barrier) {
-    hopper::tma_load({address, barrier, false, params.policy}, params.source_map, block.first_channel,
+    hopper::tma_load({address, barrier, false}, params.source_map, block.first_channel,
                      segment.column - params.pad[along_w], row, segment.plane - params.pad[along_d],
                      segment.image);
 }
@@ -135,37 +135,11 @@ CKD_DEVICE void advance(ring_t &ring, int length = stages) {
         ring.stage = 0, ring.parity ^= 1;
 }
 
-// It changes nothing, so it need not wait for an earlier launch.
-template <int Piece> CKD_DEVICE void prefetch_first_rows(const params_t &params) {
-    constexpr int columns = tile_pieces * Piece, pixels = tile_images * tile_planes * columns;
-    const block_t block = own_block(params);
-    const segment_t segment = segment_at<Piece>(params, block, block.start);
-    const i64_t *const strides = params.source.strides;
-    CKD_NO_UNROLL
-    for (u32_t i = thread_id(); i < params.early_rows * pixels; i += 32 * warps) {
-        const int sheet = i % pixels / columns, image = segment.image + sheet / tile_planes;
-        const int at[] = {segment.plane + sheet % tile_planes,
-                          larger(segment.first_row - params.pad[along_h], 0) + (int)(i / pixels),
-                          segment.column + (int)(i % columns)};
-        int offset = block.first_channel + image * (int)strides[epilogue::axis_n];
-        bool exists = image < params.images;
-        CKD_UNROLL
-        for (int axis = 0; axis < 3; axis++) {
-            offset += at[axis] * (int)strides[epilogue::axis_d + axis];
-            exists &= at[axis] < params.source_lengths[axis];
-        }
-        if (exists)
-            prefetch_l2((const element_t *)params.source.data + offset);
-    }
-}
-
-template <int Piece> CKD_DEVICE ring_t open_ring(const params_t &params, char *barriers) {
+CKD_DEVICE ring_t open_ring(const params_t &params, char *barriers) {
     if (thread_id() == 32 * warps) {
         hopper::prefetch_map(params.source_map);
         hopper::prefetch_map(params.target_map);
     }
-    if (thread_id() < 32 * warps)
-        prefetch_first_rows<Piece>(params);
     const ring_t ring{ptx::shared_address(barriers)};
     ring.set_up<threads / 32>(warp_id(), warps);
     block_barrier();

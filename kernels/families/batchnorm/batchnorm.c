@@ -31,8 +31,6 @@ static void offer_keeping(const offers_t *offers, scheme_t scheme, int lanes, in
     schedule_t schedule = batchnorm_schedule(choices, offers->matrix, offers->target);
     if (!batchnorm_schedule_fits(&schedule, offers->target))
         return;
-    if (keeping >= KEEP_LATE && schedule.teams < 2)
-        return;
     const problem_t *problem = &offers->matrix->problem;
     if (schedule.teams == schedule.slices && !problem_has(problem, SLOT_D0))
         keeping = choices[CHOICE_KEEPING] &= ~KEEP_PREFETCH;
@@ -45,10 +43,7 @@ static void offer_keeping(const offers_t *offers, scheme_t scheme, int lanes, in
     else
         snprintf(slice_text, sizeof slice_text, "lanes=%d", lanes);
     instance_add(offers->list, &batchnorm_family, choices, "%s,%s,threads=%d%s%s", names[scheme], slice_text,
-                 threads, depth_text,
-                 keeping & KEEP_LATE   ? ",late"
-                 : keeping > KEEP_LATE ? ",later"
-                                       : keeping_names[keeping]);
+                 threads, depth_text, keeping_names[keeping]);
 }
 
 static void offer(const offers_t *offers, scheme_t scheme, int lanes, int threads, int depth) {
@@ -77,15 +72,16 @@ static void offer_one_pass(const offers_t *offers, bool small) {
         offer(offers, ONE_PASS, 8, 256, 4);
 }
 
-/* A cluster's meeting is shorter than that of a cooperative launch. That pays where all slices fit on chip at
- * once and fill it, in clusters that leave a few processors spare: those of eight do not all find room. */
+/* A cluster's meeting is shorter than that of a cooperative launch. That pays where all slices are on chip at
+ * once and about fill it, in clusters that leave a few processors spare: those of eight do not all find room.
+ */
 static void offer_clusters(const offers_t *offers) {
     enum { BLOCKS = 7, THREADS = 256, USABLE_PERCENT = 91 };
     for (int bytes = 32; bytes <= 128; bytes *= 2) {
         int choices[INSTANCE_CHOICES] = {CLUSTER, lanes_for(offers->matrix, bytes), THREADS, BLOCKS};
         schedule_t schedule = batchnorm_schedule(choices, offers->matrix, offers->target);
         int64_t blocks = schedule.slices * BLOCKS, processors = offers->target->processors;
-        if (schedule.kept_steps == schedule.steps && blocks > processors &&
+        if (4 * schedule.kept_steps >= 3 * schedule.steps && blocks > processors &&
             100 * blocks <= USABLE_PERCENT * processors * schedule.blocks_per_processor)
             offer(offers, CLUSTER, schedule.lanes, THREADS, BLOCKS);
     }
@@ -104,22 +100,15 @@ static void offer_large(const offers_t *offers) {
         offer_keeping(offers, MULTI_BLOCK, usual, 512, 100, KEEP_STREAMING | KEEP_PREFETCH);
         offer_keeping(offers, MULTI_BLOCK, usual, 512, 200, KEEP_STREAMING | KEEP_PREFETCH);
         offer_keeping(offers, MULTI_BLOCK, line, 512, 200, KEEP_STREAMING);
+        offer_keeping(offers, MULTI_BLOCK, line, 256, 200, KEEP_STREAMING);
     } else {
         offer(offers, MULTI_BLOCK, line, 512, 100);
         offer(offers, MULTI_BLOCK, wide, 512, 160);
         if (hints)
             offer_keeping(offers, MULTI_BLOCK, usual, 512, 100, KEEP_PREFETCH);
     }
-    if (target_is_hopper(offers->target) && runs_cross_channels(matrix)) {
+    if (target_is_hopper(offers->target) && runs_cross_channels(matrix) && matrix->problem.op != OP_BN_BWD)
         offer_clusters(offers);
-        for (int late = KEEP_LATE; late <= 2 * KEEP_LATE; late *= 2) {
-            bool backward = matrix->problem.op == OP_BN_BWD;
-            offer_keeping(offers, MULTI_BLOCK, line, 256, 100, late);
-            offer_keeping(offers, MULTI_BLOCK, line, 512, backward ? 200 : 100,
-                          backward * KEEP_STREAMING | late);
-            offer_keeping(offers, MULTI_BLOCK, line, 256, 200, backward * KEEP_STREAMING | late);
-        }
-    }
     offer(offers, LAUNCHES, line, 256, 2);
     if (runs_cross_channels(matrix))
         offer(offers, LAUNCHES, wide, 256, 3);

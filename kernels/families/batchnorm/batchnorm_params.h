@@ -43,7 +43,6 @@ typedef struct {
     int steps;          /* the most rows of one slice that a thread has */
     int kept_steps;     /* how many of them stay on chip between the passes */
     int prefetch_steps; /* of the next slice, asked for while the team meets */
-    int late_clocks;    /* by which the later half of the teams start, so that their meetings alternate */
     int summed_parts;   /* in partial_sums */
     void *partial_sums; /* [slice][part][channel] */
     void *totals;       /* [slice][channel] */

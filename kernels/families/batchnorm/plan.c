@@ -128,7 +128,6 @@ static void describe_schedule(launch_t *launch, const schedule_t *schedule, cons
     params->parts = params->summed_parts = (int)schedule->parts;
     params->steps = (int)schedule->steps;
     params->kept_steps = (int)schedule->kept_steps;
-    params->late_clocks = schedule->keeping / KEEP_LATE * 5000;
     params->prefetch_steps = schedule->prefetch_steps;
     launch->grid[0] = schedule->teams * schedule->parts;
     launch->threads = schedule->threads;

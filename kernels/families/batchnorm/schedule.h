@@ -9,7 +9,7 @@
 typedef enum { ONE_PASS, SINGLE_BLOCK, MULTI_BLOCK, CLUSTER, LAUNCHES } scheme_t;
 
 /* An instance may mark data at their last use, and ask for the next slice while its team adds up the sums. */
-enum { KEEP_STREAMING = 1, KEEP_PREFETCH = 2, KEEP_LATE = 4 };
+enum { KEEP_STREAMING = 1, KEEP_PREFETCH = 2 };
 
 /* The depth is the rows of a thread for ONE_PASS, the blocks of a team for CLUSTER, the number of LAUNCHES,
  * and for MULTI_BLOCK the size that a team aims at for its share of a slice, in percent of its room on chip.

@@ -91,15 +91,6 @@ CKD_KERNEL(threads, resident_blocks) batchnorm_two_pass(CKD_PARAMS(params_t) par
     rows_t rows = rows_of(params, team.part);
     pdl_wait();
     pdl_launch_dependents();
-#if CKD_PTX
-    if (params.late_clocks > 0 && 2 * team.index >= (int)params.teams.value) {
-        u32_t start, now;
-        asm volatile("mov.u32 %0, %%clock;" : "=r"(start));
-        do
-            asm volatile("nanosleep.u32 100; mov.u32 %0, %%clock;" : "=r"(now)::"memory");
-        while (now - start < (u32_t)params.late_clocks);
-    }
-#endif
 
     column_t previous{};
     int round = 0;

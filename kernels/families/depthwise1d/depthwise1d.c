@@ -45,15 +45,13 @@ static int64_t rounds_of(const banded_layer_t *layer, const target_t *target) {
 }
 
 static void list_instances(const problem_t *problem, const target_t *target, instance_list_t *list) {
-    static const int most_rounds[] = {2, 3, 5, 9};
+    enum { MOST_ROUNDS = 3 }; /* on an H200, 2 and 5 were slower */
     banded_layer_t layer;
     if (target->vendor == VENDOR_HOST || !layer_of(problem, &layer))
         return;
     int64_t all = rounds_of(&layer, target);
-    for (size_t i = 0; i < sizeof most_rounds / sizeof *most_rounds; i++) {
-        int rounds = (int)divide_up(all, divide_up(all, most_rounds[i]));
-        instance_add(list, &depthwise1d_family, (int[INSTANCE_CHOICES]){rounds}, "rounds=%d", rounds);
-    }
+    int rounds = (int)divide_up(all, divide_up(all, MOST_ROUNDS));
+    instance_add(list, &depthwise1d_family, (int[INSTANCE_CHOICES]){rounds}, "rounds=%d", rounds);
 }
 
 static double cost(const instance_t *instance, const problem_t *problem, const target_t *target) {
