@@ -74,6 +74,10 @@ static bool layout_of(const packed_tiling_t *tiling, const problem_t *problem, c
         return false;
     lay_out_depth(layout);
     layout->channel_tiles = divide_up(packed->grid.channels, tiling->columns);
+    /* Each block would gather every tap again, from an image that TMA can read for igemm_sm90. */
+    if (layout->channel_tiles > 1 && packed_taps(packed) > 1 &&
+        packed->image.piece * ELEMENT_BYTES == MAX_ALIGNMENT)
+        return false;
     layout->tile_channels = (int)smaller_of(tiling->columns, packed->grid.channels);
     layout->stores_flat = packed->grid.is_flat && layout->channel_tiles == 1;
     choose_spread(layout, tiling->columns);
@@ -127,9 +131,9 @@ static double cost(const packed_tiling_t *tiling, const problem_t *problem, cons
            (double)layout.filter_bytes / filter_bytes_per_us;
 }
 
-/* Offers the first few rings that fit. Returns the most stages among those, or 0. */
-static int offer(int m_tiles, int columns, const problem_t *problem, const target_t *target,
-                 instance_list_t *list) {
+/* Offers the first few rings that fit and have `fewest_stages`. Returns the most stages among those, or 0. */
+static int offer(int m_tiles, int columns, int fewest_stages, const problem_t *problem,
+                 const target_t *target, instance_list_t *list) {
     enum { MOST_RINGS = 3 };
     static const struct {
         int teams, stages;
@@ -139,7 +143,7 @@ static int offer(int m_tiles, int columns, const problem_t *problem, const targe
         packed_tiling_t tiling = {m_tiles, columns,        m_tiles * M_TILE,
                                   1,       rings[i].teams, .stages = rings[i].stages};
         layout_t layout;
-        if ((most > 0 && tiling.stages == 1) || !layout_of(&tiling, problem, target, &layout))
+        if (tiling.stages < (most > 0 ? 2 : fewest_stages) || !layout_of(&tiling, problem, target, &layout))
             continue;
         most = (int)larger_of(most, tiling.stages);
         /* An idle stage would take its room from the cache that small copies pass through. */
@@ -150,14 +154,18 @@ static int offer(int m_tiles, int columns, const problem_t *problem, const targe
     return most;
 }
 
-/* The channels are divided among more and more blocks, until the filter leaves room for a second stage. */
+/* The channels are divided among more and more blocks, until the filter leaves room for a second stage. A
+ * single stage is worth trying only with the first tile that fits. */
 static void list(const problem_t *problem, const target_t *target, instance_list_t *list) {
     int64_t channels = problem->tensors[result_slot(problem->op)].lengths[AXIS_C];
     int stages = 0;
-    for (int64_t tiles = divide_up(channels, MAX_COLUMNS); stages < 2 && tiles <= MAX_CHANNEL_TILES; tiles++)
+    for (int64_t tiles = divide_up(channels, MAX_COLUMNS); stages < 2 && tiles <= MAX_CHANNEL_TILES;
+         tiles++) {
+        int columns = (int)round_up(divide_up(channels, tiles), 8);
         for (int m_tiles = 1; m_tiles <= 2; m_tiles++)
-            stages = (int)larger_of(
-                stages, offer(m_tiles, (int)round_up(divide_up(channels, tiles), 8), problem, target, list));
+            stages =
+                (int)larger_of(stages, offer(m_tiles, columns, stages > 0 ? 2 : 1, problem, target, list));
+    }
 }
 
 static bool prefetches(const packed_tiling_t *tiling, const packed_t *packed) {
