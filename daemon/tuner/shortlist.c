@@ -6,7 +6,9 @@
 
 /* Of the cheapest instance's cost. The families' models disagree, so each family's first is given more room.
  * Without --shortlist there is a second chance, and so the first cut is closer. */
-static const double favourite_ratio = 1.25, promising_ratio = 1.5, family_ratio = 2;
+static const double favourite_ratio = 1.2, promising_ratio = 1.5, family_ratio = 2;
+/* Short problems are mostly latency, which the models know least about. */
+static const double favourite_microseconds = 1.5;
 
 static bool has_kernel(const recipe_t *recipe, const launch_t *launch) {
     for (int i = 0; i < recipe->launch_count; i++)
@@ -58,7 +60,7 @@ bool *shortlist_choose(const question_t *question, const instance_list_t *list) 
         bool is_free = needs_no_other_kernel(&recipe, chosen, count);
         bool promising = length > 0 ? (count < length && cost <= promising_ratio * least) ||
                                           (first && cost <= family_ratio * least)
-                                    : cost <= favourite_ratio * least || first ||
+                                    : cost <= favourite_ratio * least + favourite_microseconds || first ||
                                           (!cooperative && recipe.workspace_bytes < least_workspace);
         listed[i] = is_free || promising || (all_cooperative && !cooperative);
         all_cooperative &= cooperative;

@@ -1,7 +1,6 @@
 // The weight gradient. For each row of the filter, a warp sums over the pieces of the tile's images, eight
-// images at a time,
-// the products of 16 columns of x with 8 of dy. A tap is the sum of one diagonal of that matrix, which is
-// taken once, at the end. The rows of dy that a row of x meets stay in registers.
+// images at a time, the products of 16 columns of x with 8 of dy. A tap is the sum of one diagonal of that
+// matrix, which is taken once, at the end. The rows of dy that a row of x meets stay in registers.
 //
 // A stage holds a row of x, and then the row of dy that the filter's first row pairs it with. The ring's
 // barriers follow the stages.
