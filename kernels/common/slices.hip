@@ -55,8 +55,6 @@ sum_slices(CKD_PARAMS(slices_params_t) params) {
     const int own_slices = exists ? (params.slice_count - member + splits - 1) >> params.split_shift : 0;
     const i64_t pitch = params.slice_stride << params.split_shift;
 
-    if (exists && thread_id() == 0) // so that the page has been translated when the store needs it
-        prefetch_l2((const result_t *)params.epilogue.result.data + position.result);
     // Always true. Without it, the assembler waits first and finds the addresses afterwards.
     if (((i64_t)first | position.result | pitch | own_slices) >= 0)
         pdl_wait();

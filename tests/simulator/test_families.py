@@ -41,6 +41,9 @@ def test_instances_match_the_reference(simulated, family, problem):
 
 FILTER_GRADIENT = "convfp16 --layout NHWC -n 6 -c 64 -H 20 -W 19 -k 136 -y 1 -x 3 -q 1 -F 4"
 POINTWISE = "convfp16 --layout NHWC -n 2 -c 160 -H 9 -W 13 -k 200 -y 1 -x 1 -F 2"
+DEEP_POINTWISE = "convfp16 --layout NHWC -n 3 -c 136 -H 9 -W 11 -k 184 -y 1 -x 1 -F 1"
+POINTWISE_GRADIENT = "convfp16 --layout NHWC -n 3 -c 184 -H 9 -W 21 -k 120 -y 1 -x 1 -F 4"
+COLUMN = "convfp16 --layout NHWC -n 3 -c 72 -H 17 -W 13 -k 136 -y 7 -x 1 -p 3 -v 2"
 
 NORM = "bnormbfp16 -n 7 -c 128 -H 19 -W 21 -m 1 -s 1 --layout NHWC"
 RAGGED_NORM = NORM.replace("-c 128", "-c 144")
@@ -54,6 +57,10 @@ NORM_GRADIENT = f"{NORM} -F 0 -b 1 --dy_expr 'select(mask,dy0+dy1,0)' --dresidua
         pytest.param(FILTER_GRADIENT, "igemm_sm90:192x64x64,3x1,split=1+1", id="a spare split"),
         pytest.param(FILTER_GRADIENT, "igemm_sm90:64x192x64,1x3,split=2", id="two tiles a block"),
         pytest.param(POINTWISE, "pointwise_sm90:128x80x64", id="a filter in narrow panels"),
+        pytest.param(DEEP_POINTWISE, "pointwise_sm90:192x80x64,flipped", id="channels as rows"),
+        pytest.param(POINTWISE_GRADIENT, "igemm_sm90:64x96x64,1x1,narrow", id="x in narrow panels"),
+        pytest.param(f"{COLUMN} -F 1", "igemm_sm90:64x128x32,1x1,halo,turned", id="a halo along H"),
+        pytest.param(f"{COLUMN} -F 4", "igemm_sm90:64x224x64,1x1,halo,turned", id="its gradient"),
         pytest.param(NORM_GRADIENT, "batchnorm:multi_block,lanes=8,threads=512,fill=100,ahead", id="ahead"),
         pytest.param(RAGGED_NORM, "batchnorm:separate,lanes=18,threads=256,launches=3", id="whole rows"),
         pytest.param(NORM_GRADIENT, "batchnorm:separate,lanes=8,threads=256,launches=2", id="2 launches"),

@@ -78,7 +78,7 @@ static void add_instance(instance_list_t *list, const tiling_t *tiling, const pr
     static const char *const shares[] = {"", ",share=rows", ",share=columns"};
     static const char *const options[] = {",halo",   ",resident", ",merge=2", ",merge=4", ",merge=8",
                                           ",early",  ",drop",     "",         ",planes",  ",swapped",
-                                          ",copied", ",turned",   ",narrow",  ",eager",   ",eager=2"};
+                                          ",copied", ",turned",   ",narrow"};
     char words[INSTANCE_NAME_SIZE] = "", name[2 * INSTANCE_NAME_SIZE];
     int length = tiling->splits > 1 ? snprintf(words, sizeof words, ",split=%d%s", full_splits(tiling),
                                                tiling->options & OPTION_SPARE ? "+1" : "")
@@ -107,13 +107,6 @@ static void add_memory_options(instance_list_t *list, const tiling_t *tiling, in
     bool is_promising = rank < WITH_MEMORY_OPTIONS,
          pointwise = filter[AXIS_D] * filter[AXIS_H] * filter[AXIS_W] == 1;
     bool drops = problem->op == OP_BWD_WEIGHT || (pointwise && is_promising);
-    if (problem->op == OP_BWD_WEIGHT && pointwise && tiling->shares == SHARES_NOTHING &&
-        tensor_extent(&problem->tensors[SLOT_X]) + tensor_extent(&problem->tensors[SLOT_DY]) < 40 << 20) {
-        add_variant(list, *tiling, OPTION_EVICT_FIRST, problem);
-        add_variant(list, *tiling, OPTION_EVICT_FIRST | OPTION_EAGER, problem);
-        add_variant(list, *tiling, OPTION_EVICT_FIRST | OPTION_EAGERER, problem);
-        return;
-    }
     if (drops)
         add_variant(list, *tiling, OPTION_EVICT_FIRST, problem);
     if (drops && (is_promising || pointwise))
@@ -130,7 +123,7 @@ static double likeness(const tiling_t *a, const tiling_t *b) {
         ((a->options ^ b->options) & (OPTION_HALO | OPTION_SPARE | OPTION_PLANES | OPTION_SWAPPED |
                                       OPTION_COPIED | OPTION_TURNED | OPTION_NARROW)) == 0 &&
         (a->splits > 1) == (b->splits > 1) && merged_splits(a) == merged_splits(b);
-    if (!same_kind) /* merges are slower than it says wherever blocks have much in common */
+    if (!same_kind) /* the model flatters merges, which would crowd out the rest */
         return merged_splits(a) > 1 && merged_splits(b) > 1 ? 1.02 : 1;
     return a->columns == b->columns && a->shares == b->shares ? 1.1 : 1.04;
 }

@@ -33,7 +33,7 @@ CKD_DEVICE hopper::pixel_t walk_to(const walk_t &walk, int point) {
     return pixel;
 }
 
-// A kernel's first statement.
+// Making one is a kernel's first statement.
 using fetch_t = params_fetch_t<8>;
 
 // All threads call this. `readers` is the number of warpgroups that read each stage, and the last warpgroup
@@ -49,7 +49,6 @@ CKD_DEVICE ring_t open_ring(const Params &params, const fetch_t &fetch, int barr
     if (warp < Warps - 4) {
         prefetch_head<32 * Warps - WARPGROUP_THREADS>(params.heads[0]);
         prefetch_head<32 * Warps - WARPGROUP_THREADS>(params.heads[1]);
-        touch_pages(params.heads[2]);
     }
     if (shares != SHARES_NOTHING)
         hopper::publish_barriers_to_cluster();

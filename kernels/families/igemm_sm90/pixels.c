@@ -483,7 +483,6 @@ void pixels_plan(const tiling_t *tiling, const problem_t *problem, const target_
         bind_head(launch, &params->heads[0], filter, &product.filter);
     if (tiling->options & OPTION_PREFETCH)
         bind_head(launch, &params->heads[1], image, &product.image);
-    bind_pages(launch, &params->heads[2], epilogue.result.place, tensor_extent(&epilogue.result.tensor));
     launch->threads = 3 * WARPGROUP_THREADS;
     launch->grid[0] = layout.units * layout.cluster;
     launch->shared_bytes = params->barriers_offset + BARRIER_BYTES;

@@ -26,7 +26,7 @@ typedef struct {
 
 typedef struct {
     encoded_map_t image, filter, result, residual;
-    head_t heads[3];
+    head_t heads[2];
     walk_t walk;
     axis_t axes[3];
 

@@ -27,8 +27,6 @@ enum {
     OPTION_COPIED = 1024, /* the result is written channels-last, and then copied into place */
     OPTION_TURNED = 2048, /* the filter's last axis with several taps takes W's place, for a halo */
     OPTION_NARROW = 4096, /* x is in panels of 32 channels, with no halo */
-    OPTION_EAGER = 8192,
-    OPTION_EAGERER = 16384,
     /* These only change how memory is met. */
     OPTION_PREFETCH = 32,    /* `early`: the start of the images is prefetched into L2 */
     OPTION_EVICT_FIRST = 64, /* `drop`: the loads have that L2 policy */

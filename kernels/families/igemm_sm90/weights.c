@@ -387,16 +387,6 @@ static bool has_matrices(const product_t *product) {
            window_walk(&product->x_window, &product->x).rank == 2;
 }
 
-static int eager_steps(const product_t *product, const tiling_t *tiling, const layout_t *layout) {
-    int bytes = tiling->options & OPTION_EAGERER ? 60 << 10 : tiling->options & OPTION_EAGER ? 30 << 10 : 0;
-    if (!has_matrices(product) || product->dy.lengths[AXIS_C] % 8 != 0 || product->x.lengths[AXIS_C] % 8 != 0)
-        return 0;
-    int64_t fewest = (product->step_count - layout->spare_steps) / full_splits(tiling);
-    if (layout->spare_steps > 0)
-        fewest = smaller_of(fewest, layout->spare_steps);
-    return (int)smaller_of(divide_up(bytes, layout->stage_pitch), smaller_of(fewest, layout->stages - 1));
-}
-
 static void fill_params(weights_params_t *params, const product_t *product, const tiling_t *tiling,
                         const layout_t *layout) {
     params->dy_walk = window_walk(&product->dy_window, &product->dy);
@@ -461,15 +451,6 @@ static void plan_product(recipe_t *recipe, const product_t *product, const tilin
     launch_define(launch, "CKD_WHOLE_RUNS", has_slices(product, tiling) || product->dw[AXIS_C] % RUN == 0);
     fill_params(params, product, tiling, layout);
     launch_define(launch, "CKD_IS_MATRIX", has_matrices(product));
-    params->eager_steps = eager_steps(product, tiling, layout);
-    if (params->eager_steps > 0) {
-        bind_matrix(launch, &params->dy_matrix, dy, &product->dy);
-        bind_matrix(launch, &params->x_matrix, x, &product->x);
-    }
-    bind_pages(launch, &params->heads[2], epilogue->result.place,
-               has_slices(product, tiling)
-                   ? slice_stride * slice_count(product, tiling) / product->rounds * (int64_t)sizeof(float)
-                   : tensor_extent(&epilogue->result.tensor));
     params->slice_stride = slice_stride;
     epilogue_plan(launch, &params->epilogue, epilogue);
     launch->threads = (tiling->warpgroups_down * tiling->warpgroups_across + 1) * WARPGROUP_THREADS;

@@ -11,7 +11,6 @@
 #include "kernels/families/igemm_sm90/pipeline.hip"
 #include "kernels/families/igemm_sm90/terms.hip"
 #include "kernels/families/igemm_sm90/weights_params.h"
-#include "kernels/families/sm90/eager.hip"
 
 constexpr int m_tiles = CKD_M_TILES;                     // a consumer's rows, in 64s
 constexpr int columns = CKD_COLUMNS;                     // a consumer's
@@ -153,37 +152,13 @@ template <bool LoadsX> CKD_DEVICE void load_panels(const weights_params_t &param
                expects = !LoadsX && first == 0;
     if (!loads && !expects)
         return;
-    int skipped = is_matrix ? params.eager_steps : 0;
-    CKD_NO_UNROLL
-    for (int step = 0; expects && step < skipped; step++)
-        hopper::mbarrier_expect(ring_t{ring.barriers, step}.full(), 0);
-    ring.stage = skipped;
-    for_own_tiles(params, [&](tile_t tile) {
-        tile.first_step += skipped * tile.step_stride, tile.step_count -= skipped, skipped = 0;
+    for_own_tiles(params, [&](const tile_t &tile) {
         CKD_NO_UNROLL
         for (int term = 0; term < terms; term++)
             load_tile<LoadsX>(params, tile, {first, shared, loads, expects}, term, ring);
     });
     if (expects && params.shares != SHARES_NOTHING)
         ring.wait_until_all_empty(params.stages);
-}
-
-CKD_DEVICE void copy_first_stages(const weights_params_t &params, const tile_t &tile) {
-    constexpr int threads = warpgroups * WARPGROUP_THREADS;
-    CKD_NO_UNROLL
-    for (int step = 0; step < params.eager_steps; step++) {
-        const int pixel = (tile.first_step + step * tile.step_stride) * STEP_PIXELS;
-        char *const dy = shared_memory() + step * params.stage_pitch, *const x = dy + dy_panels * PANEL_BYTES;
-        CKD_UNROLL
-        for (int i = 0; i < dy_panels; i++)
-            copy_box<STEP_PIXELS, PANEL_ROW_BYTES, threads>(dy + i * PANEL_BYTES, params.dy_matrix, pixel,
-                                                            tile.row + i * PANEL_CHANNELS);
-        CKD_UNROLL
-        for (int i = 0; i < x_panels; i++)
-            copy_box<STEP_PIXELS, 2 * x_channels, threads>(x + i * STEP_PIXELS * 2 * x_channels,
-                                                           params.x_matrix, pixel,
-                                                           panel_of(params, tile.panel + i).channel);
-    }
 }
 
 // Neighbouring lanes trade halves of two 8-column groups, so that each has four channels to store.
@@ -340,8 +315,6 @@ CKD_DEVICE void compute_tile(const weights_params_t &params, const tile_t &tile,
     };
     if constexpr (has_spare_registers)
         find_destinations();
-    if (is_matrix && params.eager_steps > 0)
-        wait_for_boxes<warpgroups * WARPGROUP_THREADS>(1);
     hopper::accumulators_t acc[m_tiles]{};
     hopper::fence_accumulators(acc);
     int in_use = -1;
@@ -408,8 +381,6 @@ convolve_weights(CKD_PARAMS(with_aligned_maps_t<weights_params_t>) params) {
     } else {
         if constexpr (moves_registers)
             hopper::grow_registers<224>();
-        if constexpr (is_matrix)
-            copy_first_stages(params, tile_of(params, block_id()));
         for_own_tiles(params, [&](const tile_t &tile) { compute_tile(params, tile, ring, warpgroup); });
     }
 }

@@ -10,10 +10,12 @@ enum { FEW_ACCUMULATORS = 80 }; /* of a thread */
 
 typedef struct {
     encoded_map_t dy, x;
-    head_t heads[3];
+    head_t heads[2];
     divisor_t stages;
     int stage_pitch, shares;
-    int eager_steps; /* which the consumers load */
+    walk_t dy_walk, x_walk;
+    divisor_t plane_steps;
+    int plane_step_pixels;
 
     /* A cluster takes two row tiles or two column tiles as one. */
     divisor_t inner_tiles, outer_tiles, groups;
@@ -30,10 +32,6 @@ typedef struct {
     int x_panel_pitch, x_panel_bytes;
     long long slice_stride;
     unsigned long long policy;
-    plain_matrix_t dy_matrix, x_matrix;
-    walk_t dy_walk, x_walk;
-    divisor_t plane_steps;
-    int plane_step_pixels;
     epilogue_params_t epilogue;
 } weights_params_t;
 

@@ -17,13 +17,11 @@ typedef struct {
      * pixels: number unit * unit_step, and then every round_step-th. */
     divisor_t channel_tiles, stages;
     int pixel_tiles, rounds, unit_step, round_step, depth_steps;
-    short is_resident; /* the filter is loaded once */
-    short eager_steps; /* which the consumers load */
+    int is_resident; /* the filter is loaded once */
     int filter_offset, image_offset;
     unsigned long long policy; /* for the image */
 
-    head_t heads[3];
-    plain_matrix_t image_matrix, filter_matrix;
+    head_t heads[2];
     divisor_t plane_tiles;
     int channels, pixels, extras_offset;
     epilogue_params_t epilogue;

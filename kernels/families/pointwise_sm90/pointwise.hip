@@ -5,7 +5,7 @@
 // blocks.
 //
 //   shared memory at   holds
-//   0                  the ring's mbarriers, and then one for each box
+//   0                  the ring's mbarriers, one for each box, and words that nothing reads
 //   BOXES_OFFSET       residuals on their way in, and results on their way out [warps][warp_boxes][BOX_BYTES]
 //   filter_offset      [stages, or all steps if it is resident][filter_t::pitch]
 //   image_offset       [stages][image_t::pitch]
@@ -13,7 +13,6 @@
 //   extras_offset      the D tensors' elements for the tile's channels
 #include "kernels/common/epilogue.hip"
 #include "kernels/families/pointwise_sm90/params.h"
-#include "kernels/families/sm90/eager.hip"
 #include "kernels/families/sm90/ring.hip"
 
 constexpr int warpgroups = CKD_WARPGROUPS;                 // consumers; one more warp is the producer
@@ -54,14 +53,6 @@ template <int Lines, int Width> struct operand_t {
         for (int panel = 0; panel < panels; panel++, target.address += panel_bytes)
             hopper::tma_load(target, map, transposed ? line + panel * Width : along,
                              transposed ? along : line, image);
-    }
-
-    static CKD_DEVICE void copy(char *to, const plain_matrix_t &matrix, int line, int along) {
-        CKD_UNROLL
-        for (int panel = 0; panel < panels; panel++)
-            copy_box<transposed ? depth : Lines, panel_row_bytes, 32 * warps>(
-                to + panel * panel_bytes, matrix, transposed ? along : line,
-                transposed ? line + panel * Width : along);
     }
 
     static CKD_DEVICE u64_t describe(u32_t address) {
@@ -111,29 +102,13 @@ CKD_DEVICE u32_t filter_address(const pointwise_params_t &params, const ring_t &
 
 #include "kernels/families/pointwise_sm90/x_expr.hip"
 
-constexpr bool can_be_eager = !has_planes && !x_expr::exists && row_bytes == 128;
-
-CKD_DEVICE void copy_first_stages(const pointwise_params_t &params, const share_t &share) {
-    CKD_NO_UNROLL
-    for (int step = 0; step < params.eager_steps; step++) {
-        image_t::copy(shared_memory() + params.image_offset + step * image_t::pitch, params.image_matrix,
-                      share.first_tile * tile_pixels, step * depth);
-        filter_t::copy(shared_memory() + params.filter_offset + step * filter_t::pitch, params.filter_matrix,
-                       share.channel, step * depth);
-    }
-}
-
 CKD_DEVICE void load_tiles(const pointwise_params_t &params, const share_t &share, ring_t ring) {
-    int first_step = 0;
     CKD_NO_UNROLL
-    for (; can_be_eager && first_step < params.eager_steps; first_step++, ring.advance(params.stages))
-        hopper::mbarrier_expect(ring.full(), 0);
-    CKD_NO_UNROLL
-    for (int tile = share.first_tile; tile < share.end_tile; tile += params.round_step, first_step = 0) {
+    for (int tile = share.first_tile; tile < share.end_tile; tile += params.round_step) {
         const corner_t corner = corner_of(params, tile);
         const bool with_filter = tile == share.first_tile || !params.is_resident;
         CKD_NO_UNROLL
-        for (int step = first_step; step < params.depth_steps; step++) {
+        for (int step = 0; step < params.depth_steps; step++) {
             ring.wait_until_empty();
             image_t::load({image_address(params, ring), ring.full(), false, params.policy}, params.image,
                           corner.pixel, step * depth, corner.image);
@@ -344,15 +319,10 @@ CKD_DEVICE void store_flipped(const pointwise_params_t &params, const share_t &s
 
 CKD_DEVICE void compute_tiles(const pointwise_params_t &params, const share_t &share, ring_t ring, int warp) {
     const int lane = lane_id();
-    if constexpr (can_be_eager)
-        copy_first_stages(params, share);
-    touch_pages(params.heads[2]);
     if (epilogue::has_residual && lane == 0)
         start_residuals(params, share, warp);
     if constexpr (epilogue::extra_count > 0)
         fill_extras_table(params, share.channel);
-    if (can_be_eager && params.eager_steps > 0)
-        wait_for_boxes<32 * warps>(1);
     u32_t boxes_sent = 0;
     channel_sums_t channel_sums{};
     CKD_NO_UNROLL
@@ -422,7 +392,7 @@ multiply_pointwise(CKD_PARAMS(with_aligned_maps_t<pointwise_params_t>) params) {
     }
     // In one branch, or the assembler would put off the fetch.
     if (warp < warps && hopper::elect_one()) {
-        const params_fetch_t<4> fetch(&params.channel_tiles);
+        const params_fetch_t<2> fetch(&params.channel_tiles);
         ring.set_up_by_one_lane<warps>(warp, warps, MAX_STAGES);
         fetch.drop(shared_memory() + UNREAD_OFFSET + 4 * warp);
     }

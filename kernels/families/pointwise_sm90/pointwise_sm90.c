@@ -1,7 +1,6 @@
 /* Pointwise layers of 16 bits on Hopper, forward and backward data, in either layout as it lies. */
 #include <limits.h>
 #include <math.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -11,16 +10,14 @@
 #include "kernels/families/sm90/hopper.h"
 #include "kernels/family.h"
 
-enum { MAX_OFFERED = 8, MAX_FLIPPED = 4, MAX_TILINGS = 512, MAX_SIDE = 256 };
-enum { SHORT_LAYER_BYTES = 40 << 20 };
+enum { MAX_TILINGS = 256, MAX_SIDE = 256 };
 
 /* An instance's choices. */
 typedef struct {
     int warpgroups, m_tiles, columns;
     int sharers; /* blocks on one multiprocessor */
     int rounds;  /* a block's tiles; 0 for an even share of all */
-    int prefetches;
-    short drops, eager_steps;
+    int prefetches, drops;
     int is_flipped; /* channels-last, with channels as the rows */
 } tiling_t;
 
@@ -220,6 +217,11 @@ typedef struct {
     double cost;
 } offer_t;
 
+typedef struct {
+    offer_t items[MAX_TILINGS];
+    int count;
+} offers_t;
+
 /* A tile that ends inside a panel must end where the next one starts, or where the channels do. */
 static bool suits_columns(const product_t *product, int columns) {
     if (product->has_planes)
@@ -229,36 +231,21 @@ static bool suits_columns(const product_t *product, int columns) {
                               (columns % PANEL_WIDTH == 0 || product->channels % columns == 0));
 }
 
-static int add_offer(const product_t *product, const tiling_t *tiling, offer_t *offer) {
+static void offer(const product_t *product, const tiling_t *tiling, offers_t *offers) {
     layout_t layout;
-    if (!layout_of(product, tiling, &layout))
-        return 0;
-    *offer = (offer_t){*tiling, cost_of(product, tiling, &layout)};
-    return 1;
+    if (layout_of(product, tiling, &layout))
+        offers->items[offers->count++] = (offer_t){*tiling, cost_of(product, tiling, &layout)};
 }
 
-static const tiling_t shapes[] = {{.warpgroups = 1, .m_tiles = 1},
-                                  {.warpgroups = 2, .m_tiles = 1},
-                                  {.warpgroups = 3, .m_tiles = 1},
-                                  {.warpgroups = 2, .m_tiles = 2}};
-enum { SHAPES = sizeof shapes / sizeof *shapes };
-
-static int list_tilings(const product_t *product, bool of_three, offer_t offers[MAX_TILINGS]) {
-    int count = 0;
-    for (int i = 0; i < SHAPES; i++) {
-        tiling_t tiling = shapes[i];
-        if ((tiling.warpgroups == 3) != of_three)
-            continue;
-        if (product->has_planes && tile_rows(&tiling) >= product->channels + 64)
-            break;
-        for (tiling.columns = 16; tiling.m_tiles * tiling.columns <= MAX_SIDE; tiling.columns += 16) {
-            for (int schedule = 0; schedule < 4 && suits_columns(product, tiling.columns); schedule++) {
-                tiling.sharers = 1 + schedule % 2, tiling.rounds = schedule / 2 * 2;
-                count += add_offer(product, &tiling, &offers[count]);
-            }
+static void offer_tilings(const product_t *product, tiling_t tiling, offers_t *offers) {
+    if (product->has_planes && tile_rows(&tiling) >= product->channels + 64)
+        return;
+    for (tiling.columns = 16; tiling.m_tiles * tiling.columns <= MAX_SIDE; tiling.columns += 16) {
+        for (int schedule = 0; schedule < 4 && suits_columns(product, tiling.columns); schedule++) {
+            tiling.sharers = 1 + schedule % 2, tiling.rounds = schedule / 2 * 2;
+            offer(product, &tiling, offers);
         }
     }
-    return count;
 }
 
 static bool can_flip(const product_t *product) {
@@ -267,78 +254,61 @@ static bool can_flip(const product_t *product) {
 }
 
 /* Their columns are the fewest with which a few rounds take all the pixels. */
-static int list_flipped(const product_t *product, offer_t offers[MAX_TILINGS]) {
+static void offer_flipped(const product_t *product, tiling_t tiling, offers_t *offers) {
     enum { MOST_ROUNDS = 3 };
-    int count = 0;
-    for (int i = 0; i < SHAPES && can_flip(product) && tile_rows(&shapes[i]) < product->channels + 64; i++) {
-        tiling_t tiling = shapes[i];
-        tiling.is_flipped = true, tiling.sharers = 1;
-        int64_t units = product->target->processors / divide_up(product->channels, tile_rows(&tiling));
-        for (int rounds = 1; rounds <= MOST_ROUNDS && units > 0; rounds++) {
-            int64_t columns = round_up(divide_up(product->plane_pixels, rounds * units), 16);
-            if (tiling.m_tiles * columns > MAX_SIDE || columns == tiling.columns)
-                continue;
-            tiling.columns = (int)columns;
-            count += add_offer(product, &tiling, &offers[count]);
-        }
+    if (!can_flip(product) || tile_rows(&tiling) >= product->channels + 64)
+        return;
+    tiling.is_flipped = true, tiling.sharers = 1;
+    int64_t units = product->target->processors / divide_up(product->channels, tile_rows(&tiling));
+    for (int rounds = 1; rounds <= MOST_ROUNDS && units > 0; rounds++) {
+        int64_t columns = round_up(divide_up(product->plane_pixels, rounds * units), 16);
+        if (tiling.m_tiles * columns > MAX_SIDE || columns == tiling.columns)
+            continue;
+        tiling.columns = (int)columns;
+        offer(product, &tiling, offers);
     }
-    return count;
 }
 
 static void add_instance(instance_list_t *list, const product_t *product, const tiling_t *tiling) {
-    static const char *const prefetches[] = {"", ",early", ",late"};
-    char eager[24] = "";
-    if (tiling->eager_steps > 0)
-        snprintf(eager, sizeof eager, ",eager=%d", tiling->eager_steps);
-    instance_add(list, &pointwise_sm90_family, tiling, "%dx%dx%d%s%s%s%s%s%s%s", tile_rows(tiling),
+    instance_add(list, &pointwise_sm90_family, tiling, "%dx%dx%d%s%s%s%s%s%s", tile_rows(tiling),
                  tiling->columns, product->row_bytes / 2, product->problem->x_expr.count > 0 ? ",fused" : "",
                  tiling->is_flipped ? ",flipped" : "", tiling->sharers > 1 ? ",paired" : "",
-                 tiling->rounds ? ",brief" : "", eager, prefetches[tiling->prefetches],
+                 tiling->rounds ? ",brief" : "", tiling->prefetches ? ",early" : "",
                  tiling->drops ? ",drop" : "");
 }
 
-static bool can_be_eager(const product_t *product) {
-    return !product->has_planes && product->problem->x_expr.count == 0 && product->row_bytes == 128 &&
-           product->depth % 8 == 0;
-}
-
-/* These need no kernels of their own. */
-static void add_variants(instance_list_t *instances, const product_t *product, tiling_t tiling) {
-    layout_t layout;
-    layout_of(product, &tiling, &layout);
-    bool is_short = tensor_extent(product->image) + tensor_extent(product->result) < SHORT_LAYER_BYTES;
-    for (int hints = 0; hints < 4; hints++) {
-        tiling.prefetches = hints % 2 * (is_short ? 2 : 1), tiling.drops = (short)(hints / 2);
-        if (!is_short || hints < 3)
+static void add_cheapest(instance_list_t *instances, const product_t *product, offers_t *offers, int most) {
+    for (int chosen = 0; chosen < most && offers->count > 0; chosen++) {
+        offer_t *best = offers->items;
+        for (int i = 1; i < offers->count; i++)
+            best = offers->items[i].cost < best->cost ? &offers->items[i] : best;
+        tiling_t tiling = best->tiling;
+        *best = offers->items[--offers->count];
+        for (int hints = 0; hints < 4; hints++) {
+            tiling.prefetches = hints % 2, tiling.drops = hints / 2;
             add_instance(instances, product, &tiling);
-    }
-    for (int i = 0; i < 3 && is_short && can_be_eager(product) && !tiling.rounds; i++) {
-        int64_t steps = divide_up(i == 0 ? 30 << 10 : 60 << 10, layout.image_bytes + layout.filter_bytes);
-        tiling.eager_steps = (short)smaller_of(steps, smaller_of(layout.depth_steps, layout.stages));
-        tiling.prefetches = i < 2 ? 2 : 0, tiling.drops = false;
-        add_instance(instances, product, &tiling);
+        }
     }
 }
 
-static void add_cheapest(instance_list_t *instances, const product_t *product, offer_t *offers, int count,
-                         int most) {
-    for (int chosen = 0; chosen < most && count > 0; chosen++) {
-        offer_t *best = offers;
-        for (int i = 1; i < count; i++)
-            best = offers[i].cost < best->cost ? &offers[i] : best;
-        add_variants(instances, product, best->tiling);
-        *best = offers[--count];
-    }
-}
-
+/* The model cannot rank one kind of tile against another, so each has its share. Over 68 layers on an H200,
+ * these came within 0.2% of the best of fifteen. */
 static void list(const problem_t *problem, const target_t *target, instance_list_t *instances) {
+    static const tiling_t shapes[] = {{.warpgroups = 1, .m_tiles = 1},
+                                      {.warpgroups = 2, .m_tiles = 1},
+                                      {.warpgroups = 3, .m_tiles = 1},
+                                      {.warpgroups = 2, .m_tiles = 2}};
     product_t product;
     if (!product_of(problem, target, &product))
         return;
-    offer_t offers[MAX_TILINGS];
-    add_cheapest(instances, &product, offers, list_tilings(&product, false, offers), MAX_OFFERED);
-    add_cheapest(instances, &product, offers, list_tilings(&product, true, offers), 3);
-    add_cheapest(instances, &product, offers, list_flipped(&product, offers), MAX_FLIPPED);
+    offers_t usual = {0}, of_three = {0}, flipped = {0};
+    for (size_t i = 0; i < sizeof shapes / sizeof *shapes; i++) {
+        offer_tilings(&product, shapes[i], shapes[i].warpgroups == 3 ? &of_three : &usual);
+        offer_flipped(&product, shapes[i], &flipped);
+    }
+    add_cheapest(instances, &product, &usual, flipped.count > 0 ? 6 : 7);
+    add_cheapest(instances, &product, &of_three, 1);
+    add_cheapest(instances, &product, &flipped, 2);
 }
 
 static tiling_t derive(const instance_t *instance, const problem_t *problem, const target_t *target,
@@ -408,6 +378,13 @@ static void fill_params(pointwise_params_t *params, const product_t *product, co
     params->policy = cache_policy(tiling->drops);
 }
 
+/* Prefetching a large filter holds up the first stage, unless the filter is most of what is loaded anyway. */
+static bool always_prefetches_filter(const product_t *product) {
+    enum { SMALL_FILTER_BYTES = 768 << 10 };
+    return tensor_extent(product->filter) <= SMALL_FILTER_BYTES ||
+           tensor_extent(product->filter) > tensor_extent(product->image);
+}
+
 static void plan(const instance_t *instance, const problem_t *problem, const target_t *target,
                  recipe_t *recipe) {
     product_t product;
@@ -448,16 +425,10 @@ static void plan(const instance_t *instance, const problem_t *problem, const tar
         launch_bind_map(launch, &params->residual, recipe->places[product.residual], &map);
     }
     x_expr_plan(launch, problem, recipe, layout.tile_pixels, product.row_bytes / 2, layout.x_offset);
-    if (tiling.prefetches < 2)
+    if (tiling.prefetches || always_prefetches_filter(&product))
         bind_head(launch, &params->heads[0], filter, product.filter);
-    if (tiling.prefetches == 1)
+    if (tiling.prefetches)
         bind_head(launch, &params->heads[1], image, product.image);
-    bind_pages(launch, &params->heads[2], epilogue.result.place, tensor_extent(product.result));
-    params->eager_steps = tiling.eager_steps;
-    if (tiling.eager_steps > 0) {
-        bind_matrix(launch, &params->image_matrix, image, product.image);
-        bind_matrix(launch, &params->filter_matrix, filter, product.filter);
-    }
     epilogue_finish_reductions(recipe, &epilogue);
 }
 

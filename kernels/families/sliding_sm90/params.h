@@ -10,7 +10,7 @@ enum { WARPGROUP_PIXELS = 64, PLANE_BOX_PIXELS = 32, TRANSPOSERS = 3 };
  */
 typedef struct {
     encoded_map_t image;
-    head_t heads[3];
+    head_t heads[2];
     walk_t walk;
     int layer_points, width; /* of the walk's grid; and how many in each of its rows are real */
 

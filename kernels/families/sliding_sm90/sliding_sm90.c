@@ -11,7 +11,7 @@
 
 enum {
     FEWEST_CHANNELS = 8,
-    FEWEST_GROUP_CHANNELS = 16,
+    FEWEST_GROUP_CHANNELS = 24,
     MOST_CHANNELS = 64,
     MAX_SPAN = 11,
     MAX_BOX_PIXELS = 256,
@@ -221,10 +221,10 @@ static void list(const problem_t *problem, const target_t *target, instance_list
                          warpgroups * WARPGROUP_PIXELS);
 }
 
-/* Every block gathers its whole filter, and single elements take 0.6 ns each on an H200. So a pass puts a
+/* Every block gathers its whole filter, and single elements take up to 1 ns each on an H200. So a pass puts a
  * large one in runs along the depth. */
 static tensor_t gathered_filter(const problem_t *problem) {
-    enum { MOST_SINGLE_ELEMENTS = 4096 };
+    enum { MOST_SINGLE_ELEMENTS = 16384 };
     tensor_t filter = problem->tensors[SLOT_W];
     int depth = problem->op == OP_FWD ? AXIS_C : AXIS_N, channels = depth == AXIS_C ? AXIS_N : AXIS_C;
     if (tensor_elements(&filter) / filter.lengths[AXIS_G] <= MOST_SINGLE_ELEMENTS ||
@@ -237,14 +237,15 @@ static tensor_t gathered_filter(const problem_t *problem) {
 
 static double cost(const instance_t *instance, const problem_t *problem, const target_t *target) {
     const double start_us = 4, exposed = 0.15, layer_clocks = 200; /* guesses */
+    const double transposing = 1.6;                                /* from three layers on an H200 */
     layout_t layout = derive(instance, problem, target);
     const tensor_t *result = &problem->tensors[result_slot(problem->op)];
     double products = (double)layout.warpgroups * layout.steps * layout.span * layout.row_bytes / 32;
     double storing = layout.warpgroups * layout.channels / 2.0 * fused_instructions(problem) + layer_clocks;
     double clocks = (double)block_layers(&layout, layout.segment_layers, target) *
                     overlapped(products * wgmma_clocks(layout.taps * layout.channels), storing, 0.5);
-    if (layout.loads_planes) /* measured on an H200 */
-        clocks *= 1.6;
+    if (layout.loads_planes)
+        clocks *= transposing;
     double bytes = (double)(tensor_extent(&layout.image) + tensor_extent(result));
     for (slot_t slot = SLOT_D0; slot <= SLOT_D7; slot++)
         bytes += (double)tensor_extent(&problem->tensors[slot]);

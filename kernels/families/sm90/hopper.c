@@ -64,18 +64,6 @@ void bind_head(launch_t *launch, head_t *head, place_t place, const tensor_t *te
     head->bytes = (int)smaller_of(tensor_extent(tensor), HEAD_BYTES);
 }
 
-void bind_matrix(launch_t *launch, plain_matrix_t *matrix, place_t place, const tensor_t *tensor) {
-    launch_bind(launch, &matrix->data, place);
-    matrix->pitch = pixel_stride(tensor) * dtype_size(tensor->type);
-    matrix->rows = (int)(tensor->lengths[AXIS_N] * plane_pixels(tensor));
-    matrix->columns = (int)tensor->lengths[AXIS_C];
-}
-
-void bind_pages(launch_t *launch, head_t *head, place_t place, int64_t bytes) {
-    launch_bind(launch, &head->data, place);
-    head->bytes = (int)smaller_of(bytes, 31LL * PAGE_BYTES);
-}
-
 int64_t common_stride(const tensor_t *tensor, const int *axes, int count) {
     int64_t stride = 0, run = 1;
     for (int i = count - 1; i >= 0; run *= tensor->lengths[axes[i--]]) {

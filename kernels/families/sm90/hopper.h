@@ -25,10 +25,6 @@ double wgmma_clocks(int columns);
 /* `head` points into launch->params. */
 void bind_head(launch_t *launch, head_t *head, place_t place, const tensor_t *tensor);
 
-/* Its rows are the pixels of a channels-last tensor, or the filters of a pointwise one. */
-void bind_matrix(launch_t *launch, plain_matrix_t *matrix, place_t place, const tensor_t *tensor);
-void bind_pages(launch_t *launch, head_t *head, place_t place, int64_t bytes);
-
 /* The one stride that steps through all these axes, the last fastest; or -1. */
 int64_t common_stride(const tensor_t *tensor, const int *axes, int count);
 int64_t pixel_stride(const tensor_t *tensor); /* through the whole batch */

@@ -18,13 +18,4 @@ typedef struct {
     int bytes;
 } head_t;
 
-/* Of 16-bit elements, in rows of whole pieces of 16 bytes. */
-typedef struct {
-    const char *data;
-    long long pitch; /* in bytes */
-    int rows, columns;
-} plain_matrix_t;
-
-enum { PAGE_BYTES = 2 << 20 };
-
 #endif

@@ -44,12 +44,6 @@ template <int Threads> CKD_DEVICE void prefetch_head(const head_t &head) {
         prefetch_l2(head.data + at);
 }
 
-// Has the result's pages translated now, since nothing would hide that when the last stores need them.
-CKD_DEVICE void touch_pages(const head_t &result) {
-    if (thread_id() < 32 && result.bytes > 0 && (thread_id() - 1) * PAGE_BYTES < result.bytes)
-        prefetch_l2(result.data + smaller(thread_id() * PAGE_BYTES, result.bytes - 1));
-}
-
 struct ring_t {
     u32_t barriers;
     int stage, parity;
