@@ -2,7 +2,7 @@
 
 import pytest
 from support.client import Refused
-from support.daemon import CKD_WITH_FLAWS, needs_simulator, wait_until
+from support.daemon import CKD_WITH_FAULTS, CKD_WITH_FLAWS, needs_simulator, wait_until
 from support.layer import Layer, pointwise
 
 
@@ -219,3 +219,16 @@ def test_a_tuning_that_passes_over_unlikely_instances_is_not_stale(start_daemon)
     problem = layer(64, in_channels=64, out_channels=64, groups=64, filter=[3])
     reply = client.plan(problem)
     assert 0 < reply["tried"] < len(instances(client, problem)) and reply["stored"] and not reply["stale"]
+
+
+@needs_simulator
+def test_timings_bring_back_instances_that_a_hopeful_family_put_out(start_daemon):
+    """`wrong` claims half the cost of any other."""
+    daemon = start_daemon(simulate="gfx942", program=CKD_WITH_FAULTS, env={"CKD_TEST_INSTANCES": "wrong"})
+    client, problem = daemon.connect(), layer(256, in_channels=128, out_channels=128)
+    costs = {found["name"]: found["cost_us"] for found in instances(client, problem)}
+    claimed = costs.pop("test:wrong")
+    least = min(costs.values())
+    close = sum(cost <= 1.1 * least for cost in costs.values())
+    assert close > 3 and least > 1.2 * claimed + 1.5
+    assert client.plan(problem)["tried"] > close
