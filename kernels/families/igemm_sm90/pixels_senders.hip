@@ -173,10 +173,8 @@ template <int run = result_run> struct run_sender_t : stage_t {
     // stmatrix moves 16 bits at a time, so each byte was staged beside that of the row eight on.
     static CKD_DEVICE pack_t<epilogue::result_t, run> in_channel_order(pack_t<u32_t, 4> words) {
         if constexpr (run == 16 && !pairs_rows)
-            words = {{hopper::pick_bytes(words[0], words[1], 0x6420),
-                      hopper::pick_bytes(words[2], words[3], 0x6420),
-                      hopper::pick_bytes(words[0], words[1], 0x7531),
-                      hopper::pick_bytes(words[2], words[3], 0x7531)}};
+            words = {{pick_bytes<0x6420>(words[0], words[1]), pick_bytes<0x6420>(words[2], words[3]),
+                      pick_bytes<0x7531>(words[0], words[1]), pick_bytes<0x7531>(words[2], words[3])}};
         return bit_cast<pack_t<epilogue::result_t, run>>(words);
     }
 

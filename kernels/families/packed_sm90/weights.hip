@@ -164,8 +164,9 @@ CKD_DEVICE void multiply_tile(const team_t &team, int tile, u32_t stage, const c
                 return *(const read_t *)(shared +
                                          smaller<u32_t>((entry & reader.mask) + reader.offset, zero_offset));
             };
-            fragments[i / 4][i % 4] = hopper::pick_bytes(read(entries[turn]), read(entries[turn + 1]),
-                                                         reads_words && half ? 0x7632 : 0x5410);
+            const u32_t low = read(entries[turn]), high = read(entries[turn + 1]);
+            fragments[i / 4][i % 4] =
+                reads_words && half ? pick_bytes<0x7632>(low, high) : pick_bytes<0x5410>(low, high);
         }
     };
     multiply_steps<steps>(acc, true, gather, [&](int step) { return grid_panels_t::describe(panels, step); });

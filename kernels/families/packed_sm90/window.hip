@@ -191,5 +191,5 @@ CKD_DEVICE void multiply_steps(hopper::accumulators_t (&acc)[m_tiles], bool adds
 template <bool IsAligned> CKD_DEVICE u32_t pair_at(const char *first) {
     if constexpr (IsAligned)
         return *(const u32_t *)first;
-    return hopper::pick_bytes(((const u16_t *)first)[0], ((const u16_t *)first)[1], 0x5410);
+    return pick_bytes<0x5410>(((const u16_t *)first)[0], ((const u16_t *)first)[1]);
 }

@@ -205,11 +205,6 @@ CKD_DEVICE void tma_store_complete() {
     asm volatile("cp.async.bulk.wait_group 0;\nfence.proxy.async;" ::: "memory");
 }
 
-// Each digit of `picks` names one of the eight bytes.
-CKD_DEVICE u32_t pick_bytes(u32_t low, u32_t high, u32_t picks) {
-    return __byte_perm(low, high, picks);
-}
-
 // Four 8x8 matrices of 16-bit elements; lane l says where row l % 8 of matrix l / 8 goes.
 CKD_DEVICE void stmatrix(u32_t address, const u32_t (&r)[4]) {
     asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(address), "r"(r[0]),
