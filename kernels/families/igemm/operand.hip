@@ -204,10 +204,13 @@ struct operand_t {
         const int depth = depth_at(d) + part;
         const bool exists = whole_steps || first_depth + depth < work.depth;
         if constexpr (moves_buffer) {
-            const offset_t passed = depth_term(params, operand, work, first_depth, 0).offset;
-            return {{buffer.data + passed, wanted ? buffer.size - passed : 0},
-                    {depth * (offset_t)operand.depth_strides[3], {}},
-                    exists};
+            offset_t passed = depth_term(params, operand, work, first_depth, 0).offset;
+            offset_t left = wanted ? buffer.size - passed : 0;
+            // In the plain loop LLVM may count these in vector registers, and then loops over the lanes to
+            // load.
+            if constexpr (!CKD_WOVEN)
+                passed = uniform((int)passed), left = uniform((int)left);
+            return {{buffer.data + passed, left}, {depth * (offset_t)operand.depth_strides[3], {}}, exists};
         } else {
             return {buffer,
                     counts_pixels ? pixels[d][part] : depth_term(params, operand, work, first_depth, depth),
