@@ -48,7 +48,8 @@ def cases():
 
 def sass_matrix_instructions(cubin):
     """By their opcodes: NVRTC has no disassembler, and PTX would cost each kernel a second compilation."""
-    opcodes = {0x23C, 0x237, 0x9F0, 0x9F1, 0x9F3}  # HMMA, IMMA, HGMMA, IGMMA and QGMMA
+    # HMMA, IMMA, HGMMA, IGMMA, QGMMA, and HGMMA with an operand in registers.
+    opcodes = {0x23C, 0x237, 0x9F0, 0x9F1, 0x9F3, 0xDF0}
     table, entry_size, count = struct.unpack_from("<Q10xHH", cubin, 40)
     sections = [struct.unpack_from("<8xQ8xQQ", cubin, table + i * entry_size) for i in range(count)]
     executable = 4
