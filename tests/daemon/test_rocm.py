@@ -122,7 +122,8 @@ def wheel(tmp_path):
     shutil.copy(SIMULATE.with_name("libsimulated_nvrtc.so"), folder / "libhiprtc.so")
     for suffix in "", ".5", ".6", ".7":
         (tmp_path / f"hidden/libamdhip64.so{suffix}").touch()
-    (tmp_path / "hidden/awk").symlink_to(shutil.which("awk"))  # for the stand-in compiler
+    for program in "awk", "cat", "mktemp", "rm":  # for the stand-in compiler
+        (tmp_path / "hidden" / program).symlink_to(shutil.which(program))
     env = dict.fromkeys(["LD_LIBRARY_PATH", "PATH"], str(tmp_path / "hidden"))
     env |= dict.fromkeys(["CKD_HIP_LIBRARY", "CKD_HIP_COMPILER", "ROCM_PATH"], "")
     return folder, env | {"CKD_SIMULATOR_ARCH": "gfx942", "CKD_CACHE": str(tmp_path / "cache")}
