@@ -100,13 +100,6 @@ inline void tma_store_complete() {
     simulator_tensor_store_wait(0);
 }
 
-inline u32_t pick_bytes(u32_t low, u32_t high, u32_t picks) {
-    u32_t picked = 0;
-    for (int i = 0; i < 4; i++)
-        picked |= (u32_t)(u8_t)(((u64_t)high << 32 | low) >> 8 * (picks >> 4 * i & 7)) << 8 * i;
-    return picked;
-}
-
 inline void stmatrix(u32_t address, const u32_t (&r)[4]) {
     simulator_store_matrices(address, r, false);
 }
