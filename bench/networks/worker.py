@@ -113,13 +113,21 @@ class Worker:
         sample(WARM_UP_STEPS, self._seconds / 4)
         return 1e6 * statistics.median(sample(LEAST_STEPS, self._seconds)) / calls
 
-    def build(self) -> Reply:
+    def _build_subject(self, gib: int) -> None:
         torch.manual_seed(0)
         model = models.build(self._case.source, self._case.model)
+        self.turns.take(gib)
+        self._subject = Subject(self._case, model, "cuda" if self._on_gpu else "cpu")
+
+    def build(self) -> Reply:
         if self._on_gpu:
             torch.cuda.set_stream(torch.cuda.Stream())  # the default one cannot be captured
-        self.turns.take(self._case.gib)
-        self._subject = Subject(self._case, model, "cuda" if self._on_gpu else "cpu")
+        # The cases' sizes are rough, and cuDNN takes what workspace it likes.
+        with contextlib.suppress(torch.OutOfMemoryError):
+            self._build_subject(self._case.gib)
+        if not hasattr(self, "_subject"):
+            self.leave_gpu()
+            self._build_subject(self.turns.total_gib)
         self._own_bytes = torch.cuda.memory_allocated()
         return {"torch": torch.__version__}
 

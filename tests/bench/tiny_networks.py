@@ -1,5 +1,6 @@
 """Networks for test_networks.py."""
 
+import itertools
 import os
 
 import torch
@@ -18,5 +19,11 @@ class Fatal(nn.Conv2d):
         return super().forward(x)
 
 
+attempts = itertools.count()
+
+
 def fatal_to_compile():
+    """It is also short of memory when it is first built."""
+    if next(attempts) == 0:
+        raise torch.OutOfMemoryError
     return Fatal(3, 4, 1)
