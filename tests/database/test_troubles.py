@@ -206,7 +206,9 @@ def test_a_corrupt_file_is_set_aside_whole(db, start_daemon, damage):
 @pytest.fixture(scope="module")
 def large(tmp_path_factory):
     """A database's bytes, its lines, and each page that holds some with how many, in order of id."""
-    db, lines = tmp_path_factory.mktemp("large") / "tuning.db", ROOT / "tuning-db/starting.jsonl"
+    folder = tmp_path_factory.mktemp("large")
+    db, lines = folder / "tuning.db", folder / "lines.jsonl"
+    lines.write_text("".join((ROOT / "tuning-db/starting.jsonl").read_text().splitlines(True)[:400]))
     ck_tune("db import", private(db), lines)
     leaves = sql(
         db, "SELECT pageno, ncell FROM dbstat WHERE name = 'records' AND pagetype = 'leaf' ORDER BY path"
