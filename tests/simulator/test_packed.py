@@ -1,5 +1,5 @@
-"""packed_sm90 stores no padding, and rounds a filter row out to eight elements. The neighbours that it reads on that
-account must not reach a result."""
+"""packed_sm90 stores no padding, and rounds a filter row out to eight elements. The neighbours that it reads
+on that account must not reach a result."""
 
 import numpy as np
 import pytest
