@@ -11,11 +11,12 @@ TARGETS = ["gfx942", "gfx1100", "gfx90a", "gfx1201", "sm_80", "gfx950", "gfx908"
 SAMPLED_TARGETS, STRIDE = 5, 4
 FAMILIES = sorted(path.stem for path in CASES.glob("*.txt"))
 HOPPER_FAMILIES = [family for family in FAMILIES if family.endswith("_sm90")]
+NOT_OFFERED = {"gfx1030": {"banded"}}  # it has no matrix cores
 
 
 def sample():
     for turn, target in enumerate(TARGETS if FULL else TARGETS[:SAMPLED_TARGETS]):
-        for family in sorted(set(FAMILIES) - set(HOPPER_FAMILIES)):
+        for family in sorted(set(FAMILIES) - set(HOPPER_FAMILIES) - NOT_OFFERED.get(target, set())):
             cases = cases_of(family)
             for index in range(len(cases)) if FULL else range(turn % STRIDE, len(cases), STRIDE):
                 yield pytest.param(target, family, cases[index], id=f"{target}-{family}-{index + 1}")
