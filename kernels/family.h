@@ -58,6 +58,9 @@ struct family {
 void instance_add(instance_list_t *list, const family_t *family, const void *choices, const char *format, ...)
     __attribute__((format(printf, 4, 5)));
 const instance_t *instance_named(const instance_list_t *list, const char *name);
+/* Of the instances from `first` on, leaves at most `most`. */
+void instance_list_keep_cheapest(instance_list_t *list, int first, int most, const problem_t *problem,
+                                 const target_t *target);
 void instance_list_free(instance_list_t *list);
 
 /* For cost models: the longer of two overlapping times, and the `exposed` share of the shorter. */

@@ -1,5 +1,4 @@
 /* Channel counts that are not multiples of eight, with no repacking pass. shape.h has the idea. */
-#include <stdlib.h>
 #include <string.h>
 
 #include "kernels/families/packed_sm90/shape.h"
@@ -23,28 +22,12 @@ static double cost(const instance_t *instance, const problem_t *problem, const t
     return kernel_of(problem)->cost(&tiling, problem, target);
 }
 
-typedef struct {
-    const problem_t *problem;
-    const target_t *target;
-} question_t;
-
-static int cheapest_first(const void *left, const void *right, void *context) {
-    const instance_t *a = left, *b = right;
-    const question_t *asked = context;
-    double difference = cost(a, asked->problem, asked->target) - cost(b, asked->problem, asked->target);
-    return difference != 0 ? (difference < 0 ? -1 : 1) : strcmp(a->name, b->name);
-}
-
 static void list(const problem_t *problem, const target_t *target, instance_list_t *list) {
     if (!target_is_hopper(target) || !op_is_conv(problem->op))
         return;
     int first = list->count;
     kernel_of(problem)->list(problem, target, list);
-    if (list->count - first > MAX_OFFERED) {
-        qsort_r(list->items + first, (size_t)(list->count - first), sizeof *list->items, cheapest_first,
-                &(question_t){problem, target});
-        list->count = first + MAX_OFFERED;
-    }
+    instance_list_keep_cheapest(list, first, MAX_OFFERED, problem, target);
 }
 
 static void plan(const instance_t *instance, const problem_t *problem, const target_t *target,

@@ -231,12 +231,6 @@ void stem_consider(const stem_t *stem, const int *choices, stem_best_t *best) {
     }
 }
 
-static int cheapest_first(const void *left, const void *right, void *stem) {
-    const instance_t *a = left, *b = right;
-    double difference = cost_of(stem, a->choices) - cost_of(stem, b->choices);
-    return difference != 0 ? (difference < 0 ? -1 : 1) : strcmp(a->name, b->name);
-}
-
 static void list(const problem_t *problem, const target_t *target, instance_list_t *list) {
     stem_t stem;
     if (!stem_init(&stem, problem, target))
@@ -244,11 +238,7 @@ static void list(const problem_t *problem, const target_t *target, instance_list
     int first = list->count;
     stem_bytes.list(&stem, list);
     kernel_of(&stem, (int[INSTANCE_CHOICES]){0})->list(&stem, list);
-    if (list->count - first > MAX_OFFERS) {
-        qsort_r(list->items + first, (size_t)(list->count - first), sizeof *list->items, cheapest_first,
-                &stem);
-        list->count = first + MAX_OFFERS;
-    }
+    instance_list_keep_cheapest(list, first, MAX_OFFERS, problem, target);
 }
 
 static double cost(const instance_t *instance, const problem_t *problem, const target_t *target) {
