@@ -1,8 +1,10 @@
 """Reads the machine code of an AMD kernel: its main loop, and what limits the matrix unit there."""
 
 import dataclasses
+import functools
 import re
 import subprocess
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 OBJDUMP = "llvm-objdump-22"
@@ -45,26 +47,26 @@ def successors(listing: list[str], labels: dict[str, int], at: int) -> list[int]
     return jumps if name in ("s_branch", "s_endpgm") else [*jumps, at + 1]
 
 
+def reachable(starts: Iterable[int], neighbours: Callable[[int], list[int]]) -> set[int]:
+    reached: set[int] = set()
+    waiting = list(starts)
+    while waiting:
+        if (at := waiting.pop()) not in reached:
+            reached.add(at)
+            waiting += neighbours(at)
+    return reached
+
+
 def main_loop(listing: list[str]) -> list[str]:
     """All that lies on any way from a matrix instruction back to it, so both sides of a branch count."""
     labels = labels_in(listing)
     last = max(at for at, line in enumerate(listing) if line.startswith(MATRIX))
-    edges: dict[int, list[int]] = {}
-    todo = [last]
-    while todo:
-        if (at := todo.pop()) not in edges:
-            edges[at] = successors(listing, labels, at)
-            todo += edges[at]
-    sources: dict[int, list[int]] = {at: [] for at in edges}
-    for at, targets in edges.items():
-        for target in targets:
+    targets = functools.partial(successors, listing, labels)
+    sources: dict[int, list[int]] = {at: [] for at in reachable([last], targets)}
+    for at in sources:
+        for target in targets(at):
             sources[target].append(at)
-    loop: set[int] = set()
-    todo = list(sources[last])
-    while todo:
-        if (at := todo.pop()) not in loop:
-            loop.add(at)
-            todo += sources[at]
+    loop = reachable(sources[last], sources.__getitem__)
     if not loop:
         raise ValueError("the kernel's last matrix instruction is in no loop")
     return [listing[at] for at in sorted(loop) if at not in labels.values()]
