@@ -34,7 +34,7 @@ typedef struct {
 } region_t;
 
 /* Spaces that the program does not use are ignored. Programs may share a workspace and counters if they run
- * on one stream. */
+ * one after another. */
 typedef struct {
     region_t spaces[SPACE_COUNT];
     double scalars[SCALAR_COUNT];

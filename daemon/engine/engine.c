@@ -6,6 +6,7 @@
 #include "base/machine.h"
 #include "daemon/engine/gate.h"
 #include "daemon/engine/pacer.h"
+#include "daemon/engine/streams.h"
 
 enum {
     /* What the device is given ahead: enough to keep it fed, and little for a newcomer to wait behind. */
@@ -30,7 +31,6 @@ static struct {
     device_t *device;
     vitals_t *vitals;
     engine_fatal_t fatal;
-    stream_t *stream;
     memory_t counters;
     int64_t hang_ns, spin_ns;
 
@@ -57,7 +57,7 @@ bool engine_start(uv_loop_t *loop, device_t *device, vitals_t *vitals, double ha
     list_init(&engine.queues);
     list_init(&engine.flying);
     gate_start(loop, device);
-    return (engine.stream = device->driver->stream_create(device, failure)) &&
+    return streams_start(device, failure) &&
            device_alloc(device, MAX_COUNTER_BYTES, &engine.counters, failure) &&
            device_fill(device, NULL, engine.counters.address, 0, MAX_COUNTER_BYTES, failure) &&
            ferry_start(device, failure) && pacer_start(loop, failure);
@@ -66,7 +66,7 @@ bool engine_start(uv_loop_t *loop, device_t *device, vitals_t *vitals, double ha
 void engine_stop(void) {
     while (engine.spare_event_count)
         engine.device->driver->event_destroy(engine.device, engine.spare_events[--engine.spare_event_count]);
-    engine.device->driver->stream_destroy(engine.device, engine.stream);
+    streams_stop(engine.device);
     device_release(engine.device, &engine.counters);
     ferry_stop();
     gate_stop();
@@ -137,6 +137,8 @@ static job_queue_t *neediest_queue(void) {
     job_queue_t *neediest = NULL;
     LIST_EACH(at, &engine.queues) {
         job_queue_t *queue = OWNER(at, job_queue_t, link);
+        if (first_job(queue)->resumes)
+            return queue;
         if (!queue->is_ferried && takes_stream(queue) &&
             (!neediest || queue->served_us < neediest->served_us))
             neediest = queue;
@@ -175,19 +177,27 @@ static void ferry_copies(void) {
     }
 }
 
+/* A time would count the work of whatever ran beside it. */
+static bool runs_alone(const job_t *job) {
+    return !job->cargo && (job->timed || !job->is_independent);
+}
+
 static job_t *take_next_job(job_queue_t *neediest) {
     job_t *job = first_job(neediest);
     engine.turn_us = neediest->served_us;
     neediest->served_us += job->expected_us;
     engine_withdraw(job);
+    job->stream = neediest->stream =
+        streams_enter(runs_alone(job), neediest->flying ? neediest->stream : NULL);
+    engine.vitals->metrics.overlapped += streams_are_spread();
     return job;
 }
 
-static event_t *mark(void) {
+static event_t *mark(stream_t *stream) {
     failure_t failure;
     event_t *event = engine.spare_event_count ? engine.spare_events[--engine.spare_event_count]
                                               : engine.device->driver->event_create(engine.device, &failure);
-    if (!event || !engine.device->driver->event_record(engine.device, event, engine.stream, &failure))
+    if (!event || !engine.device->driver->event_record(engine.device, event, stream, &failure))
         engine.fatal(EXIT_FAULT, &failure);
     return event;
 }
@@ -209,11 +219,11 @@ static void note_culprit(const culprit_t *culprit) {
 
 static bool enqueue(const job_t *job, failure_t *failure) {
     if (job->cargo)
-        return cargo_enqueue(job->cargo, engine.stream, failure);
+        return cargo_enqueue(job->cargo, job->stream, failure);
     if (job->graph)
-        return graph_enqueue(job->graph, engine.stream, failure);
+        return graph_enqueue(job->graph, job->stream, failure);
     for (int i = 0; i < job->bound_count; i++)
-        if (!bound_enqueue(job->bounds[i], engine.stream, job->overlap && i > 0, failure))
+        if (!bound_enqueue(job->bounds[i], job->stream, job->overlap && i > 0, failure))
             return false;
     return true;
 }
@@ -228,13 +238,14 @@ static void launch(job_t *job, int64_t now) {
     list_append(&engine.flying, &job->link);
 
     if (job->timed)
-        job->start = mark();
+        job->start = mark(job->stream);
     failure_t failure;
     if (!enqueue(job, &failure)) {
         /* Its earlier launches may be running, so it still ends in its turn. */
         job->failure = new_zeroed(1, sizeof failure);
         *job->failure = failure;
-        if (!device_fill(engine.device, engine.stream, engine.counters.address, 0, MAX_COUNTER_BYTES, NULL))
+        uint64_t counters = job->private_counters ? job->private_counters : engine.counters.address;
+        if (!device_fill(engine.device, job->stream, counters, 0, MAX_COUNTER_BYTES, NULL))
             engine.fatal(EXIT_FAULT, &failure);
     }
 }
@@ -243,11 +254,14 @@ static void launch(job_t *job, int64_t now) {
 static job_queue_t *next_queue(void) {
     bool has_room = !engine.flying_count ||
                     (engine.flying_count < MAX_FLYING && engine.flying_us < AHEAD_US && !engine_is_careful());
-    return has_room ? neediest_queue() : NULL;
+    job_queue_t *queue = has_room ? neediest_queue() : NULL;
+    return queue && runs_alone(first_job(queue)) && streams_are_spread() ? NULL : queue;
 }
 
 /* A short job's reply must not wait for the end of a long one. Copies count with their own run. */
 static bool needs_mark_between(const job_t *job, const job_t *next) {
+    if (job->stream != next->stream)
+        return true;
     return job->cargo || next->cargo ? job->context != next->context : next->expected_us > AHEAD_US / 10.0;
 }
 
@@ -258,13 +272,13 @@ static void launch_some(int64_t now) {
     for (int count = 0; count < JOBS_PER_MARK && (queue = next_queue()); count++) {
         job_t *next = take_next_job(queue);
         if (job && !job->end && needs_mark_between(job, next))
-            job->end = mark();
+            job->end = mark(job->stream);
         launch(job = next, now);
         if (job->timed)
-            job->end = mark();
+            job->end = mark(job->stream);
     }
     if (job && !job->end)
-        job->end = mark();
+        job->end = mark(job->stream);
 }
 
 static void land(job_t *job) {
@@ -272,6 +286,7 @@ static void land(job_t *job) {
     engine.flying_count--;
     engine.flying_copies -= job->cargo != NULL;
     job->queue->flying--;
+    streams_leave(job->stream, runs_alone(job));
     engine.flying_us = engine.flying_count ? engine.flying_us - job->expected_us : 0;
     if (job->start && !engine.device->driver->event_elapsed(engine.device, job->start, job->end,
                                                             &job->microseconds, &failure))
@@ -285,6 +300,7 @@ static void land(job_t *job) {
     free(own_failure);
 }
 
+/* In the order of launching, whatever their streams, so that others' progress cannot hide a hang. */
 static bool land_up_to_mark(void) {
     link_t *marked = engine.flying.next;
     while (!OWNER(marked, job_t, link)->end)

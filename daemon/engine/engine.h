@@ -1,5 +1,5 @@
-/* Runs clients' work on the device, in fair turns: all kernels on one stream, and copies beside them. For the
- * loop's thread only. */
+/* Runs clients' work on the device, in fair turns, with copies beside the kernels. For the loop's thread
+ * only. */
 #ifndef CKD_DAEMON_ENGINE_ENGINE_H
 #define CKD_DAEMON_ENGINE_ENGINE_H
 
@@ -14,20 +14,24 @@
 typedef struct {
     link_t link, jobs;
     double served_us;
-    int flying;      /* in the kernels' stream */
-    bool is_ferried; /* one of them is, and the rest wait for it */
+    int flying;       /* in a stream for kernels */
+    stream_t *stream; /* which one, while there are any */
+    bool is_ferried;  /* one of them is, and the rest wait for it */
 } job_queue_t;
 
 typedef struct job job_t;
 
 struct job {
-    cargo_t *cargo; /* copies, in place of the next six */
+    cargo_t *cargo; /* copies, in place of the next nine */
     bound_t *const *bounds;
     int bound_count;
     bool overlap;
     graph_t *graph;           /* of the same launches, or NULL */
     const culprit_t *culprit; /* NULL if there are several instances */
     double expected_us;
+    uint64_t private_counters; /* 0 if it uses the engine's */
+    bool is_independent;       /* other clients' kernels may run beside it */
+    bool resumes; /* the job before left results in a shared workspace, so no other may come between */
     bool timed;
     void *context;
     void (*done)(job_t *job, const failure_t *failure); /* `failure` is NULL if all went well */
@@ -37,6 +41,7 @@ struct job {
     link_t link;
     job_queue_t *queue;
     bool is_queued;
+    stream_t *stream;
     event_t *start, *end;
     failure_t *failure;
 };

@@ -172,7 +172,7 @@ static bool keep_plans(graph_planning_t *planning, failure_t *failure) {
 static graph_plan_t *plan_without_arena(const graph_planning_t *planning) {
     for (phase_t phase = 0; phase < PHASE_COUNT; phase++)
         if (planning->plans[phase] && !planning->plans[phase]->workspace &&
-            planning->planner->arena_bytes[phase])
+            (planning->planner->arena_bytes[phase] || graph_plan_is_small(planning->plans[phase])))
             return planning->plans[phase];
     return NULL;
 }
@@ -194,8 +194,8 @@ static void find_arenas(graph_planning_t *planning) {
     const graph_plan_t *plan = plan_without_arena(planning);
     failure_t failure;
     if (plan)
-        workspace_find(planning->request, program_recipe(plan->program)->workspace_bytes, on_workspace,
-                       planning);
+        workspace_find(planning->request, program_recipe(plan->program)->workspace_bytes,
+                       graph_plan_wants_private_arena(plan), on_workspace, planning);
     else if (keep_plans(planning, &failure))
         reply(planning);
     else

@@ -5,6 +5,9 @@
 #include "base/allocate.h"
 #include "daemon/methods/buffer.h"
 
+/* The kernels of a graph with a larger arena fill the device by themselves. */
+enum { SMALL_ARENA_BYTES = 16 << 20 };
+
 graph_plan_t *graph_plan_create(user_t *user, int argument_count, int step_count) {
     graph_plan_t *plan = new_zeroed(1, sizeof *plan);
     *plan = (graph_plan_t){.user = user,
@@ -43,6 +46,21 @@ void graph_plan_free(graph_plan_t *plan) {
     free(plan->steps);
     free(plan->bounds);
     free(plan);
+}
+
+bool graph_plan_is_small(const graph_plan_t *plan) {
+    const compiled_recipe_t *recipe = program_recipe(plan->program);
+    for (int i = 0; i < recipe->launch_count; i++)
+        if (recipe->launches[i].cooperative)
+            return false;
+    return recipe->workspace_bytes <= SMALL_ARENA_BYTES;
+}
+
+bool graph_plan_wants_private_arena(const graph_plan_t *plan) {
+    double expected_us = 0;
+    for (int i = 0; i < plan->step_count; i++)
+        expected_us += plan->steps[i].expected_us;
+    return graph_plan_is_small(plan) || expected_us > PART_US;
 }
 
 static bool is_within(const msgpack_object *value, uint64_t least, uint64_t most) {
@@ -107,8 +125,9 @@ static bool locate(const graph_plan_t *plan, const connection_t *connection, con
 
 static bool bind_steps(const graph_plan_t *plan, const uint64_t *tensors, bound_t **bounds,
                        failure_t *failure) {
-    addresses_t addresses = {tensors, workspace_region(plan->workspace).address, engine_counters().address,
-                             NULL};
+    uint64_t counters = workspace_counters(plan->workspace);
+    addresses_t addresses = {tensors, workspace_region(plan->workspace).address,
+                             counters ? counters : engine_counters().address, NULL};
     bool bound = program_check_addresses(plan->program, tensors, plan->argument_count, failure);
     for (int i = 0; i < plan->step_count && bound; i++)
         bound = (bounds[i] = program_bind_part(plan->program, &addresses, plan->steps[i].first_launch,

@@ -4,6 +4,9 @@
 
 #include "daemon/methods/plan.h"
 
+/* A longer sequence is cut into parts. */
+enum { PART_US = 10000 };
+
 typedef struct {
     int first_launch, launch_count;
     culprit_t culprit;
@@ -26,6 +29,11 @@ graph_plan_t *graph_plan_create(user_t *user, int argument_count, int step_count
 /* Once it has its program: counts that against the user's memory. */
 bool graph_plan_charge(graph_plan_t *plan, failure_t *failure);
 void graph_plan_free(graph_plan_t *plan); /* accepts NULL */
+
+/* Once it has its program and steps. A small graph needs one to run beside other clients' graphs, and a long
+ * one to let them have turns between its parts. */
+bool graph_plan_wants_private_arena(const graph_plan_t *plan);
+bool graph_plan_is_small(const graph_plan_t *plan);
 
 /* Applies a list of references, and binds if every tensor is there. A failure changes nothing. */
 bool graph_plan_bind(graph_plan_t *plan, const connection_t *connection, const msgpack_object *changes,

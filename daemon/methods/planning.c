@@ -128,7 +128,7 @@ static void on_choice(void *context, const choice_t *choice, const failure_t *fa
     if (planning->only_chooses)
         planning->ready(planning);
     else if (workspace_needed(plan))
-        workspace_find(planning->request, workspace_needed(plan), on_workspace, planning);
+        workspace_find(planning->request, workspace_needed(plan), false, on_workspace, planning);
     else
         complete_plan(planning);
 }

@@ -7,7 +7,7 @@
 #include "daemon/methods/methods.h"
 #include "daemon/methods/service.h"
 
-enum { PART_US = 10000, PART_STEPS = 512, RUNS_TO_RECORD = 2 };
+enum { PART_STEPS = 512, RUNS_TO_RECORD = 2 };
 
 typedef struct {
     plan_t *plan;
@@ -26,7 +26,7 @@ struct sequence {
     uint32_t id;
     user_t *user;
     int64_t charged_bytes;
-    bool overlap;
+    bool overlap, is_independent;
     int step_count, part_count;
     sequence_step_t *steps; /* or else they are those of */
     graph_plan_t *graph_plan;
@@ -200,6 +200,11 @@ void sequence_describe_jobs(const sequence_t *sequence, bool by_step, job_t *job
                           .culprit = part->culprit,
                           .expected_us = part->expected_us};
     }
+    for (int i = 0; sequence->graph_plan && i < sequence_job_count(sequence, by_step); i++) {
+        jobs[i].private_counters = workspace_counters(sequence->graph_plan->workspace);
+        jobs[i].is_independent = sequence->is_independent;
+        jobs[i].resumes = i > 0 && !jobs[i].private_counters;
+    }
 }
 
 static void cut_into_parts(sequence_t *sequence) {
@@ -271,6 +276,7 @@ sequence_t *sequence_of_graph(graph_plan_t *plan, failure_t *failure) {
     sequence->graph_plan = plan;
     sequence->bounds = plan->bounds;
     sequence->overlap = true;
+    sequence->is_independent = graph_plan_is_small(plan);
     cut_into_parts(sequence);
     return sequence;
 }

@@ -100,6 +100,7 @@ static void pack_clients(packer_t *packer) {
     pack_int(packer, "requests_total", metrics->requests);
     pack_int(packer, "errors_total", metrics->errors);
     pack_int(packer, "runs_total", metrics->runs);
+    pack_int(packer, "overlapped_total", metrics->overlapped);
     pack_double(packer, "latency_p50_us", histogram_quantile(&metrics->run_latency, 0.5));
     pack_double(packer, "latency_p99_us", histogram_quantile(&metrics->run_latency, 0.99));
     pack_double(packer, "latency_max_us", histogram_quantile(&metrics->run_latency, 1));

@@ -9,7 +9,8 @@ enum { MIN_BYTES = 1 << 20, ALWAYS_SHARED_BYTES = 64 << 20, MAX_EXCESS = 4 };
 typedef struct {
     link_t link, workspaces;
     memory_t memory;
-    bool unused; /* since the last sweep */
+    const connection_t *owner; /* of a private one, which begins with its counters */
+    bool unused;               /* since the last sweep */
 } block_t;
 
 struct workspace {
@@ -30,12 +31,18 @@ static workspace_t *new_workspace(block_t *block, user_t *user, int64_t charged_
     return workspace;
 }
 
-static block_t *best_block(int64_t bytes) {
+/* A private block passes to another connection once no plan has it. */
+static bool may_serve(const block_t *block, const connection_t *owner) {
+    return block->owner == owner || (block->owner && owner && list_empty(&block->workspaces));
+}
+
+static block_t *best_block(const connection_t *owner, int64_t bytes) {
     block_t *best = NULL;
     LIST_EACH(at, &blocks) {
         block_t *block = OWNER(at, block_t, link);
         int64_t size = block->memory.size;
-        if (size >= bytes && (size <= ALWAYS_SHARED_BYTES || size / MAX_EXCESS <= bytes) &&
+        if (may_serve(block, owner) && size >= bytes &&
+            (size <= ALWAYS_SHARED_BYTES || size / MAX_EXCESS <= bytes) &&
             (!best || size > best->memory.size))
             best = block;
     }
@@ -43,10 +50,11 @@ static block_t *best_block(int64_t bytes) {
 }
 
 /* NULL unless a block exists that the user can afford. */
-static workspace_t *share(user_t *user, int64_t bytes) {
-    block_t *block = best_block(bytes);
+static workspace_t *share(user_t *user, const connection_t *owner, int64_t bytes) {
+    block_t *block = best_block(owner, bytes);
     if (!block)
         return NULL;
+    block->owner = owner;
     LIST_EACH(at, &block->workspaces) {
         workspace_t *workspace = OWNER(at, workspace_t, link);
         if (workspace->user != user)
@@ -65,6 +73,7 @@ typedef struct {
     errand_t errand;
     int64_t bytes, free_bytes;
     memory_t memory;
+    const connection_t *owner;
     bool is_retry;
     workspace_found_t found;
     void *context;
@@ -76,10 +85,15 @@ static bool allocate(errand_t *errand, failure_t *failure) {
     int64_t step = MIN_BYTES;
     while (step < finding->bytes / 4)
         step *= 2;
-    if (device_alloc(service.device, round_up(finding->bytes, step), &finding->memory, failure) ||
-        device_alloc(service.device, finding->bytes, &finding->memory, failure))
+    if (!device_alloc(service.device, round_up(finding->bytes, step), &finding->memory, failure) &&
+        !device_alloc(service.device, finding->bytes, &finding->memory, failure)) {
+        finding->free_bytes = service.device->driver->free_bytes(service.device);
+        return false;
+    }
+    if (!finding->owner ||
+        device_fill(service.device, NULL, finding->memory.address, 0, MAX_COUNTER_BYTES, failure))
         return true;
-    finding->free_bytes = service.device->driver->free_bytes(service.device);
+    device_release(service.device, &finding->memory);
     return false;
 }
 
@@ -89,6 +103,7 @@ static void on_allocated(errand_t *errand, const failure_t *failure) {
     if (!failure) {
         block_t *block = new_zeroed(1, sizeof *block);
         block->memory = finding->memory;
+        block->owner = finding->owner;
         list_init(&block->workspaces);
         list_append(&blocks, &block->link);
         finding->found(finding->context, new_workspace(block, user, finding->bytes), NULL, 0);
@@ -103,9 +118,12 @@ static void on_allocated(errand_t *errand, const failure_t *failure) {
     }
 }
 
-void workspace_find(request_t *request, int64_t bytes, workspace_found_t found, void *context) {
+void workspace_find(request_t *request, int64_t bytes, bool is_private, workspace_found_t found,
+                    void *context) {
     user_t *user = request->connection->user;
-    workspace_t *shared = share(user, bytes);
+    const connection_t *owner = is_private ? request->connection : NULL;
+    bytes += is_private ? MAX_COUNTER_BYTES : 0;
+    workspace_t *shared = share(user, owner, bytes);
     failure_t refusal;
     if (shared) {
         found(context, shared, NULL, 0);
@@ -113,7 +131,7 @@ void workspace_find(request_t *request, int64_t bytes, workspace_found_t found, 
         found(context, NULL, &refusal, user_memory_left(user));
     } else {
         finding_t *finding = new_zeroed(1, sizeof *finding);
-        *finding = (finding_t){.bytes = bytes, .found = found, .context = context};
+        *finding = (finding_t){.bytes = bytes, .owner = owner, .found = found, .context = context};
         request_offload(request, LANE_ANY, &finding->errand, allocate, on_allocated);
     }
 }
@@ -127,8 +145,15 @@ void workspace_release(workspace_t *workspace) {
 }
 
 region_t workspace_region(const workspace_t *workspace) {
-    return workspace ? (region_t){workspace->block->memory.address, workspace->block->memory.size}
-                     : (region_t){0};
+    if (!workspace)
+        return (region_t){0};
+    const memory_t *memory = &workspace->block->memory;
+    int64_t skipped = workspace->block->owner ? MAX_COUNTER_BYTES : 0;
+    return (region_t){memory->address + (uint64_t)skipped, memory->size - skipped};
+}
+
+uint64_t workspace_counters(const workspace_t *workspace) {
+    return workspace && workspace->block->owner ? workspace->block->memory.address : 0;
 }
 
 void workspaces_sweep(bool at_once) {

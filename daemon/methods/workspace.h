@@ -1,4 +1,5 @@
-/* Plans' scratch memory. All runs are on one stream, so plans that need about as much share one block. */
+/* Plans' scratch memory. Plans that need about as much share one block, and so never run side by side. A
+ * private block is shared only within one connection, whose runs are in order anyway. */
 #ifndef CKD_DAEMON_METHODS_WORKSPACE_H
 #define CKD_DAEMON_METHODS_WORKSPACE_H
 
@@ -12,11 +13,14 @@ typedef struct workspace workspace_t;
  * with NULL, the reason, and the bytes that are left. */
 typedef void (*workspace_found_t)(void *context, workspace_t *workspace, const failure_t *failure,
                                   int64_t free_bytes);
-void workspace_find(request_t *request, int64_t bytes, workspace_found_t found, void *context);
+void workspace_find(request_t *request, int64_t bytes, bool is_private, workspace_found_t found,
+                    void *context);
 
-/* These two accept NULL. */
+/* These three accept NULL. */
 void workspace_release(workspace_t *workspace);
 region_t workspace_region(const workspace_t *workspace);
+/* A private one has counters of its own. 0 for any other. */
+uint64_t workspace_counters(const workspace_t *workspace);
 
 /* A block with no reference outlasts one sweep, so that runs without a plan do not allocate each time. */
 void workspaces_sweep(bool at_once);

@@ -23,7 +23,7 @@ typedef struct {
 
 /* Counts since the daemon started. Only the worker's loop writes them. */
 typedef struct {
-    int64_t connections, dropped_connections, requests, errors, runs;
+    int64_t connections, dropped_connections, requests, errors, runs, overlapped;
     int64_t hits, misses, stale, predictions;
     int64_t tunings, shared_tunings, failed_tunings, checks, wrong_results;
     histogram_t run_latency; /* from a request's arrival to its reply */

@@ -26,9 +26,12 @@ class Planned:
         return [phase for phase in ("prepare", "run") if phase in self.reply]
 
     def run(self, *phases):
-        """Gives the outputs' memory."""
         for phase in phases or self.phases:
             self.client.call("run", plan=self.ids[phase])
+        return self.outputs()
+
+    def outputs(self):
+        """Their memory."""
         pairs = list(zip(self.tensors, self.args, strict=False))[len(self.graph.inputs) :]
         return [
             self.client.read([at[0], 0], tensor.memory.shape, tensor.memory.dtype) for tensor, at in pairs
