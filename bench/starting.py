@@ -73,8 +73,8 @@ def in_new_process(options: argparse.Namespace, way: Way, db: Path) -> Times:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--model", default="resnet50", help="torchvision's")
-    parser.add_argument("--batch", type=int, default=256, help="large enough to keep the GPU busy")
+    parser.add_argument("--model", default="resnet18", help="torchvision's")
+    parser.add_argument("--batch", type=int, default=512, help="large enough to keep the GPU busy")
     parser.add_argument("--build", type=Path, default=DEFAULT_BUILD)
     options = parser.parse_args()
     os.environ["CKD_LIBRARY"] = str(options.build.resolve() / "lib/libckd.so.0")
