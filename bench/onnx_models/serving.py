@@ -64,7 +64,7 @@ def measure_alone(case: Case, settings: Settings) -> None:
     with ThreadPoolExecutor(IN_FLIGHT) as threads:
         rate = sum(threads.map(Client.rate, clients, [window_start()] * IN_FLIGHT))
     print(f"one process, {IN_FLIGHT} runs in flight: {rate:.0f} images/s", flush=True)
-    print(f"the device alone could do {1e6 * case.batch / device:.0f} images/s", flush=True)
+    print(f"one run at a time, the device could do {1e6 * case.batch / device:.0f} images/s", flush=True)
 
 
 def measure(case: Case, processes: int, settings: Settings, meter: Meter | None) -> bool:
