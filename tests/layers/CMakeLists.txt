@@ -19,4 +19,7 @@ function(link_each_library folder)
   endforeach()
 endfunction()
 
-link_each_library(${PROJECT_SOURCE_DIR})
+# Debian's static Jansson cannot go into a shared object.
+if(NOT CKD_STATIC_DEPS)
+  link_each_library(${PROJECT_SOURCE_DIR})
+endif()
